@@ -1,0 +1,1 @@
+"""Models, errors and pure rules. Nothing here does I/O."""

@@ -1,0 +1,1 @@
+"""The service that does the upkeep."""

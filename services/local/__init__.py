@@ -1,0 +1,1 @@
+"""Real Kafka and PostgreSQL on this machine, for `demo`, `dev` and the tests."""

@@ -1,0 +1,81 @@
+"""Kafka and PostgreSQL together, with their data in one folder."""
+
+import fcntl
+import os
+import secrets
+import tempfile
+import time
+from collections.abc import Generator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from pydantic import BaseModel, Field
+
+from ...schemas.errors import SetupError
+from .kafka import kafka_ready, start_kafka
+from .postgres import USER, postgres_ready, start_postgres
+from .processes import Processes, free_ports
+from .reaper import GRACE_SECONDS
+from .toolchain import ensure_toolchain
+
+
+class _Remembered(BaseModel):
+    """What stays the same from one start to the next, so that clients reconnect by themselves."""
+
+    ports: list[int] = [0, 0, 0]
+    password: str = Field(default_factory=secrets.token_hex)
+    token: str = Field(default_factory=secrets.token_hex)
+
+
+@dataclass(frozen=True)
+class Stack:
+    folder: Path
+    kafka: str
+    database: str
+    token: str
+    processes: Processes
+
+
+@contextmanager
+def local_stack(folder: Path | None = None) -> Generator[Stack]:
+    """Runs the stack for the length of the block. Without a folder, its data is thrown away afterwards."""
+    tools = ensure_toolchain()
+    keep_data = folder is not None
+    folder = folder.resolve() if folder else Path(tempfile.mkdtemp(prefix="anabranch-"))
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        _acquire(lock, folder)
+        with Processes(holding=[lock.fileno()], removing=[] if keep_data else [folder]) as processes:
+            file = folder / "stack.json"
+            state = _Remembered.model_validate_json(file.read_bytes()) if file.exists() else _Remembered()
+            state.ports = database_port, kafka_port, controller_port = free_ports(*state.ports)
+            write_private(file, state.model_dump_json())
+
+            kafka = start_kafka(tools, processes, folder, kafka_port, controller_port, keep_data=keep_data)
+            postgres = start_postgres(tools, processes, folder, database_port, state.password)
+            postgres.wait_until(lambda: postgres_ready(tools, database_port))
+            kafka.wait_until(lambda: kafka_ready(kafka_port))
+            database = f"postgresql://{USER}:{state.password}@127.0.0.1:{database_port}/postgres"
+            yield Stack(folder, f"127.0.0.1:{kafka_port}", database, state.token, processes)
+
+
+def write_private(file: Path, text: str) -> None:
+    """Writes a file that only its owner can read, and that appears whole or not at all."""
+    descriptor, draft = tempfile.mkstemp(dir=file.parent)
+    with os.fdopen(descriptor, "w") as stream:
+        stream.write(text)
+    Path(draft).replace(file)
+
+
+def _acquire(lock: IO[str], folder: Path) -> None:
+    # The reaper of a killed run holds the lock until that run's servers are gone.
+    deadline = time.monotonic() + GRACE_SECONDS + 1
+    while True:
+        try:
+            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if time.monotonic() > deadline:
+                raise SetupError(f"another Anabranch is using {folder}: stop it, or choose another --dir") from None
+            time.sleep(0.1)

@@ -1,0 +1,1 @@
+"""A robot that runs the flows and receivers of a Python app."""

@@ -1,0 +1,1 @@
+"""PostgreSQL: migrations and SQL, a module per subject."""

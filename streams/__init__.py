@@ -1,0 +1,1 @@
+"""Kafka: producing, consuming, the rollup and the outbox relay."""
