@@ -51,6 +51,11 @@ class OvertakenError(ConflictError):
     code = "overtaken"
 
 
+class DataExpiredError(AnabranchError):
+    code = "data_expired"
+    http_status = 410
+
+
 class TooLargeError(AnabranchError):
     code = "too_large"
     http_status = 413

@@ -1,0 +1,21 @@
+"""What users import. It loads no Kafka or database library."""
+
+from ..schemas.errors import AnabranchError, PermanentError, Skip
+from ..schemas.jobs import JobInfo
+from .app import App
+from .client import BlockingClient, Client
+from .handles import Job, Message
+from .source import Source
+
+__all__ = [
+    "AnabranchError",
+    "App",
+    "BlockingClient",
+    "Client",
+    "Job",
+    "JobInfo",
+    "Message",
+    "PermanentError",
+    "Skip",
+    "Source",
+]

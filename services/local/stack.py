@@ -48,6 +48,7 @@ def local_stack(folder: Path | None = None) -> Generator[Stack]:
     with (folder / "lock").open("w") as lock:
         _acquire(lock, folder)
         with Processes(holding=[lock.fileno()], removing=[] if keep_data else [folder]) as processes:
+            (folder / "env").unlink(missing_ok=True)  # It says "ready", and a killed run leaves it.
             file = folder / "stack.json"
             state = _Remembered.model_validate_json(file.read_bytes()) if file.exists() else _Remembered()
             state.ports = database_port, kafka_port, controller_port = free_ports(*state.ports)

@@ -109,7 +109,7 @@ def _install_kafka(tools: Toolchain) -> None:
 def _trust_options(tools: Toolchain, folder: str) -> str:
     """Makes Maven trust what Python trusts: a fresh Java knows no company proxy's certificate."""
     bundle = ssl.get_default_verify_paths().cafile
-    if bundle is None:
+    if not bundle:
         return ""
     source = Path(__file__).with_name("TrustStore.java")
     subprocess.run([tools.program("java"), source, bundle, "trust.jks"], cwd=folder, check=True)

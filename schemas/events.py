@@ -1,0 +1,158 @@
+"""The records of the events topic."""
+
+from codecs import BOM_UTF8
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import from_json
+
+from .errors import InvalidError
+from .ids import locate, parse_root
+from .limits import KEY_CHARACTERS, RECEIVERS_PER_SOURCE, SEQ_MAX, Micros, Name, Run, Seq
+from .records import Content, stored_key
+from .values import clip, encode, explain, storable_result
+
+Count = Annotated[int, Field(ge=0, le=SEQ_MAX + 1)]
+Position = Annotated[int, Field(ge=0, lt=2**63)]
+Key = Annotated[bytes, AfterValidator(stored_key)]
+Ending = Literal["done", "skipped", "aborted", "error"]
+
+
+class _Event(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    root: str = Field(description="The value that the scenario was handed.")
+    run: Run = Field(default=0, description="Rises with each delivery; its start in milliseconds will do.")
+    attempt: int = Field(default=1, ge=1, le=SEQ_MAX)
+    at: Micros | None = Field(
+        default=None, description="Microseconds since 1970. The default is the record's timestamp."
+    )
+
+
+class _Ended(BaseModel):
+    error: Annotated[str, AfterValidator(clip)] | None = None
+    result: Annotated[Any, AfterValidator(storable_result)] = None
+    metadata: Annotated[dict[str, Any] | None, AfterValidator(storable_result)] = None
+    started: Micros | None = Field(default=None, description="When the work began, if no earlier event said so.")
+
+
+class _OfSource(_Event):
+    source: str = Field(description="The source's name, unique in its tree.")
+
+    @model_validator(mode="after")
+    def _has_a_place(self) -> Self:
+        locate(self.root, self.source)
+        return self
+
+
+class _OfReceiver(_OfSource):
+    seq: Seq
+    receiver: Name
+    key: Key | None = Field(default=None, description="The message's key, to search by.")
+    position: Position | None = Field(default=None, description="The message's partition * 2**48 + its offset.")
+
+
+class SourceOpened(_OfSource):
+    type: Literal["source.opened"] = "source.opened"
+    channel: Name
+
+
+class SourceClosed(_Ended, _OfSource):
+    type: Literal["source.closed"] = "source.closed"
+    channel: Name
+    messages: Count
+    status: Ending
+    receivers: Annotated[list[Name], Field(max_length=RECEIVERS_PER_SOURCE)] | None = Field(
+        default=None,
+        description="Who must get each message. The default is whom the channel had when the root was created.",
+    )
+    unsent: list[Seq] = Field(
+        default=[], description="On a source that failed: the seqs that Kafka did not acknowledge."
+    )
+
+    @model_validator(mode="after")
+    def _only_a_failure_leaves_gaps(self) -> Self:
+        if self.unsent and self.status not in ("error", "aborted"):
+            raise InvalidError("a source with `unsent` messages cannot be `done` or `skipped`")
+        return self
+
+
+class ReceiverStarted(_OfReceiver):
+    type: Literal["receiver.started"] = "receiver.started"
+
+
+class ReceiverFinished(_Ended, _OfReceiver):
+    type: Literal["receiver.finished"] = "receiver.finished"
+    status: Ending | Literal["retry"]
+    sources: Count = Field(default=0, description="How many sources this run of the receiver opened.")
+    message: Content | None = Field(
+        default=None, description="On a failure: the message, in base64, for a later retry."
+    )
+
+
+class ReceiverBatch(_OfSource):
+    """The dense form of `receiver.finished`, for messages that were `done` with nothing more to say."""
+
+    type: Literal["receiver.batch"] = "receiver.batch"
+    receiver: Name
+    done: list[tuple[Seq, Annotated[bytes, Field(max_length=4 * KEY_CHARACTERS)] | None, Position, Micros, Micros]] = (
+        Field(description="For each message: its seq, key, position, start and end.")
+    )
+
+
+class JobFinished(_Ended, _Event):
+    type: Literal["job.finished"] = "job.finished"
+    status: Ending
+    sources: Count | None = Field(
+        default=None, description="How many sources to expect. Only a failure may leave it out."
+    )
+
+    @model_validator(mode="after")
+    def _says_what_to_expect(self) -> Self:
+        parse_root(self.root)
+        if self.sources is None and self.status in ("done", "skipped"):
+            raise InvalidError("`sources` is missing: say how many sources to expect, or 0")
+        return self
+
+
+Event = Annotated[
+    SourceOpened | SourceClosed | ReceiverStarted | ReceiverFinished | ReceiverBatch | JobFinished,
+    Field(discriminator="type"),
+]
+EVENTS = TypeAdapter(list[Event])
+_EVENT = TypeAdapter[Event](Event)
+
+
+def parse_events(value: bytes | None) -> tuple[list[Event], list[str]]:
+    """The events in a record, and what is wrong with the rest of it. A bad event does not spoil its neighbours."""
+    if value is None:
+        return [], ["the record has no value"]
+    try:
+        return EVENTS.validate_json(value) if value.startswith(b"[") else [_EVENT.validate_json(value)], []
+    except ValidationError:
+        pass
+    try:
+        parsed: Any = from_json(value.removeprefix(BOM_UTF8))
+    except ValueError as error:
+        return [], [f"the value is not JSON: {error}"]
+    is_array = value.removeprefix(BOM_UTF8).lstrip().startswith(b"[")
+    events, problems = list[Event](), list[str]()
+    items: list[object] = parsed if is_array else [parsed]
+    for index, item in enumerate(items):
+        where = f"event {index}: " if is_array else ""
+        if not isinstance(item, dict):
+            problems.append(f"{where}an event must be a JSON object, not {encode(item)[:40].decode(errors='ignore')}")
+            continue
+        try:
+            events.append(_EVENT.validate_json(encode(item)))
+        except ValidationError as error:
+            problems.append(f"{where}{explain(error)}")
+    return events, problems

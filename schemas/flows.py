@@ -1,0 +1,41 @@
+"""Flows and receivers as they are registered."""
+
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from .limits import Name, Seconds
+
+
+class Strict(BaseModel):
+    """A request: a misspelt field is refused, not dropped."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+class FlowSpec(Strict):
+    """One version of a flow."""
+
+    parameters: dict[str, Any] = Field(default={"type": "object"}, description="A JSON Schema for a job's `params`.")
+    max_attempts: int = Field(default=1, ge=1, le=1000, description="Above 1, it says that a restart is safe.")
+
+
+class Flow(FlowSpec):
+    name: str
+    version: int
+
+
+class ReceiverSpec(Strict):
+    channel: Name
+    concurrency: int = Field(default=64, ge=1, le=10_000, description="Messages in hand at once, per worker.")
+    max_attempts: int = Field(default=3, ge=1, le=1000)
+    backoff: float = Field(default=1, ge=0, le=300, description="Seconds before the second attempt; it then doubles.")
+    timeout: Seconds = Field(default=300, description="Seconds that one attempt may take.")
+
+
+class Receiver(ReceiverSpec):
+    name: str
+    group: str = Field(description="The consumer group to read with.")
+    topics: list[str] = Field(description="The topics to read: its retries, then its channel.")
+    registered_at: datetime

@@ -1,0 +1,261 @@
+"""The fold: reports in, changed jobs out. The same reports give the same tree in any order and any number of times."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from .ids import JobId, Place
+from .reports import DoneReport, DoneRow, LeafReport, Report, RootReport, SourceReport
+from .status import FINAL, Status
+from .tally import EXPECTED, SETTLED, SOURCES, Tally, bump, merge
+from .tree import IMPLIED, Leaf, Node, Outcome, Root, Scenario, Source
+
+
+@dataclass(slots=True)
+class Forest:
+    """Some trees, or as much of them as a batch of reports needs.
+
+    That is: each job that a report names, and its ancestors; the unclosed sources of a job that
+    leaves its run; and, for a source that closes, its subjobs outside the seqs that it expects.
+    """
+
+    now: int = 0
+    roots: dict[int, Root] = field(default_factory=dict[int, Root])
+    sources: dict[JobId, Source] = field(default_factory=dict[JobId, Source])
+    leaves: dict[JobId, Leaf] = field(default_factory=dict[JobId, Leaf])
+
+    def scenario(self, job: JobId) -> Scenario:
+        return self.leaves[job] if job.receiver else self.roots[job.root]
+
+
+class Change(NamedTuple):
+    node: Node
+    previous: Status | None
+
+
+class Folded(NamedTuple):
+    """Children come before their parents throughout."""
+
+    fresh: list[DoneReport]
+    """Subjobs first heard of as `done`. They are the bulk of all work, so they never become nodes."""
+    touched: list[Change]
+    """Every other job that must be written. Its status has changed unless it equals `previous`."""
+
+
+class _Before(NamedTuple):
+    outcome: Outcome
+    descendants: Tally | None
+    depth: int
+
+
+def fold(forest: Forest, reports: Iterable[Report]) -> Folded:
+    """Applies the reports to the forest, in place. Their roots must be in it."""
+    return _Fold(forest).run(reports)
+
+
+class _Fold:
+    """First every job takes its highest outcome. Then statuses and tallies are settled from the bottom up."""
+
+    def __init__(self, forest: Forest) -> None:
+        self.forest, self.now = forest, forest.now
+        self.before: dict[Node, _Before] = {}
+        self.ended: dict[Node, int] = {}
+        self.gaps: dict[Source, frozenset[int]] = {}
+
+    def run(self, reports: Iterable[Report]) -> Folded:
+        batches: list[DoneReport] = []
+        for report in reports:
+            if isinstance(report, DoneReport):
+                self._source(report.place)
+                batches.append(report)
+            elif isinstance(report, LeafReport):
+                self._report_leaf(report)
+            elif isinstance(report, SourceReport):
+                self._report_source(report)
+            else:
+                self._report_root(report)
+        fresh = self._sift(batches)
+        self._orphan_sources()
+        self._reset_expectations()
+        for report in fresh:
+            self._count_fresh(report)
+        deepest_first = sorted(self.before.items(), key=lambda item: -item[1].depth)
+        return Folded(fresh, [self._settle(node, before) for node, before in deepest_first])
+
+    def _touch(self, node: Node, depth: int) -> None:
+        if node not in self.before:
+            self.before[node] = _Before(node.outcome, node.descendants if node.children else None, depth)
+
+    def _root(self, root: int, generation: int) -> Root:
+        node = self.forest.roots[root]
+        self._touch(node, 0)
+        if generation > node.generation:
+            node.generation, node.outcome, node.started = generation, IMPLIED, None
+            node.children, node.deeper = {}, {}
+        return node
+
+    def _source(self, place: Place) -> Source:
+        node = self.forest.sources.get(place.id)
+        if node is not None and node in self.before:
+            return node
+        unseen: list[Place] = []
+        step: Place | None = place
+        while step and self.forest.sources.get(step.id) not in self.before:
+            unseen.append(step)
+            step = step.above
+        for step in reversed(unseen):
+            # A source shows that its parent has begun that run.
+            if step.above is None:
+                self._root(step.id.root, step.parent_run)
+            else:
+                self._offer(self._leaf(step.above, step.parent), IMPLIED._replace(run=step.parent_run), self.now, None)
+            if step.id not in self.forest.sources:
+                node = self.forest.sources[step.id] = Source(step.id, started=self.now, path=step.path)
+                node.generation, node.parent, node.parent_run = step.root.run, step.parent, step.parent_run
+            self._touch(self.forest.sources[step.id], 2 * step.depth + 1)
+        return self.forest.sources[place.id]
+
+    def _leaf(self, place: Place, job: JobId) -> Leaf:
+        node = self.forest.leaves.get(job)
+        if node is None:
+            node = self.forest.leaves[job] = Leaf(job)
+            _note_highest(self.forest.sources[place.id], job.receiver, job.seq)
+        self._touch(node, 2 * place.depth + 2)
+        return node
+
+    def _offer(self, node: Node, outcome: Outcome, at: int, started: int | None) -> bool:
+        old = node.outcome
+        if not outcome.outranks(old):
+            if started is not None and node.started is not None and outcome[:2] == old[:2]:
+                node.started = min(node.started, started)
+            return False
+        if isinstance(node, Leaf):
+            if outcome.run > old.run:
+                node.children, node.deeper = {}, {}
+            if outcome[:2] != old[:2]:
+                node.started = at if outcome.attempt > 0 else None
+        if started is not None:
+            node.started = started
+        node.outcome, self.ended[node] = outcome, at
+        return True
+
+    def _report_root(self, report: RootReport) -> None:
+        root = self._root(report.root.id, report.root.run)
+        if root.generation == report.root.run:
+            self._offer(root, report.outcome, report.at, report.started)
+
+    def _report_source(self, report: SourceReport) -> None:
+        source = self._source(report.place)
+        if self._offer(source, report.outcome, report.at, report.started):
+            source.channel = report.channel
+
+    def _report_leaf(self, report: LeafReport) -> None:
+        self._source(report.place)
+        leaf = self._leaf(report.place, report.id)
+        self._offer(leaf, report.outcome, report.at, report.started)
+        if leaf.key is None:
+            leaf.key = report.key
+        if leaf.position is None:
+            leaf.position = report.position
+
+    def _sift(self, batches: list[DoneReport]) -> list[DoneReport]:
+        """Keeps the rows that are news. The others go the way of any other report."""
+        known: defaultdict[tuple[JobId, str], set[int]] = defaultdict(set)
+        for job in self.forest.leaves:
+            known[JobId(job.root, job.source), job.receiver].add(job.seq)
+        fresh: list[DoneReport] = []
+        taken: defaultdict[tuple[JobId, str], set[int]] = defaultdict(set)
+        for batch in sorted(batches, key=lambda batch: batch.outcome[:2], reverse=True):
+            lane, rows = (batch.place.id, batch.receiver), batch.rows
+            stored, seen, seqs = known[lane], taken[lane], {row[0] for row in rows}
+            if len(seqs) < len(rows) or not seqs.isdisjoint(stored) or not seqs.isdisjoint(seen):
+                rows = list[DoneRow]()
+                for seq, key, position, started, ended in {row[0]: row for row in batch.rows}.values():
+                    if seq in stored:
+                        self._report_leaf(LeafReport(*batch[:3], seq, batch.outcome, ended, started, key, position))
+                    elif seq not in seen:
+                        rows.append((seq, key, position, started, ended))
+            seen |= seqs
+            if rows:
+                fresh.append(batch._replace(rows=rows))
+        return fresh
+
+    def _orphan_sources(self) -> None:
+        for source in self.forest.sources.values():
+            if source.closed or source.orphaned:
+                continue
+            parent = self.forest.scenario(source.parent)
+            if parent in self.before and parent.has_left(source.parent_run):
+                self._touch(source, self.before[parent].depth + 1)
+                source.orphaned = True
+
+    def _reset_expectations(self) -> None:
+        """When a source closes, all its final subjobs so far count towards it, except for the strays."""
+        closing = {
+            node.id: node
+            for node, before in self.before.items()
+            if isinstance(node, Source) and node.outcome is not before.outcome
+        }
+        for source in closing.values():
+            for receiver, counts in list(source.children.items()):
+                bump(source.children, receiver, SETTLED, -counts.get(SETTLED, 0))
+                bump(source.children, receiver, EXPECTED, -counts.get(EXPECTED, 0))
+            for receiver in source.receivers:
+                counts = source.children.get(receiver, {})
+                bump(source.children, receiver, SETTLED, sum(counts.get(status, 0) for status in FINAL))
+                bump(source.children, receiver, EXPECTED, source.sent)
+        for job, leaf in self.forest.leaves.items() if closing else ():
+            source = closing.get(JobId(job.root, job.source))
+            if source and leaf.status in FINAL and job.receiver in source.receivers:
+                bump(source.children, job.receiver, SETTLED, self._expected(source, job.receiver, [job.seq]) - 1)
+
+    def _expected(self, source: Source, receiver: str, seqs: list[int]) -> int:
+        """How many of these seqs the source expects at that receiver."""
+        if receiver not in source.receivers:
+            return 0
+        messages = source.outcome.children
+        if not source.unsent and max(seqs) < messages:
+            return len(seqs)
+        if source not in self.gaps:
+            self.gaps[source] = frozenset(source.unsent)
+        return sum(seq < messages and seq not in self.gaps[source] for seq in seqs)
+
+    def _count_fresh(self, report: DoneReport) -> None:
+        source, seqs = self.forest.sources[report.place.id], [row[0] for row in report.rows]
+        bump(source.children, report.receiver, "done", len(seqs))
+        bump(source.children, report.receiver, SETTLED, self._expected(source, report.receiver, seqs))
+        _note_highest(source, report.receiver, max(seqs))
+
+    def _settle(self, node: Node, before: _Before) -> Change:
+        previous, status = node.status if node.version else None, node.derive()
+        if status != previous:
+            node.status, node.version = status, node.version + 1
+        if status not in FINAL:
+            node.finished = None
+        elif status != previous or node.outcome is not before.outcome:
+            node.finished = self.now if node.children else self.ended.get(node, self.now)
+
+        job = node.id
+        if isinstance(node, Leaf):
+            parent, group = self.forest.sources[JobId(job.root, job.source)], job.receiver
+            if settled := (status in FINAL) - (previous in FINAL):
+                bump(parent.children, group, SETTLED, settled * self._expected(parent, group, [job.seq]))
+        elif isinstance(node, Source) and (owner := self.forest.scenario(node.parent)).run == node.parent_run:
+            parent, group = owner, SOURCES
+        else:
+            return Change(node, previous)
+        if status != previous:
+            bump(parent.children, group, status, 1)
+            if previous:
+                bump(parent.children, group, previous, -1)
+        if before.descendants:
+            merge(parent.deeper, before.descendants, -1)
+        merge(parent.deeper, node.children)
+        merge(parent.deeper, node.deeper)
+        return Change(node, previous)
+
+
+def _note_highest(source: Source, receiver: str, seq: int) -> None:
+    if seq > source.highest.get(receiver, -1):
+        source.highest[receiver] = seq

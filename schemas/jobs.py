@@ -1,0 +1,118 @@
+"""Jobs as the API takes and shows them."""
+
+from datetime import datetime
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, Field
+
+from .flows import Strict
+from .ids import Kind
+from .limits import PAGE_ITEMS, Label, Name, Priority
+from .status import FINAL, Status
+
+Launch = Literal["manual", "schedule", "queue", "activator", "event", "subjob"]
+Item = TypeVar("Item")
+
+
+class Page(BaseModel, Generic[Item]):
+    items: list[Item]
+    next: str | None = Field(description="The `cursor` of the next page, or null on the last.")
+
+
+class Paging(Strict):
+    limit: int = Field(default=100, ge=1, le=PAGE_ITEMS)
+    cursor: str | None = None
+
+
+class JobRequest(Strict):
+    flow: Name
+    params: dict[str, Any] = {}
+    priority: Priority = 5
+    robot: Label | None = Field(default=None, description="Only this robot may run it.")
+    group: Label | None = Field(default=None, description="Only a robot of this group may run it.")
+    external: bool = Field(default=False, description="No robot runs it: the caller is the scenario.")
+    metadata: dict[str, Any] = {}
+
+
+class JobFilter(Strict):
+    root_id: str | None = None
+    parent_id: str | None = None
+    status: Status | None = None
+    kind: Kind | None = None
+    flow: Name | None = None
+    receiver: Name | None = None
+
+
+class JobQuery(JobFilter, Paging):
+    pass
+
+
+class Progress(BaseModel):
+    """The subjobs of one receiver below a job."""
+
+    counts: dict[Status, int]
+    expected: int = Field(description="How many the closed sources expect.")
+    finished: int = Field(description="How many of those are final.")
+
+
+class JobInfo(BaseModel):
+    id: str
+    parent_id: str | None
+    root_id: str
+    kind: Kind
+    flow: str
+    name: str
+    launch: Launch
+    department: str
+    status: Status
+    priority: int
+    attempt: int
+    run: int
+    version: int = Field(description="Rises with each change of status, as on the status topic.")
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    duration: float | None = Field(description="Seconds from its start to its end, or to now.")
+    result: Any = None
+    error: str | None = None
+    metadata: dict[str, Any] = {}
+    counts: dict[Status, int] = Field(description="The number of descendants in each status.")
+    receivers: dict[str, Progress]
+    waiting_for: list[str] = Field(description="Why it is not final yet.")
+    root: str | None = Field(default=None, description="Main job: what its scenario reports as `root`.")
+    params: dict[str, Any] | None = Field(default=None, description="Main job: its request data.")
+    flow_version: int | None = None
+    robot: str | None = Field(default=None, description="Main job: the robot that ran it last.")
+    channel: str | None = None
+    messages: int | None = Field(default=None, description="Source: how many it published, once it is closed.")
+    seq: int | None = None
+    key: str | None = None
+
+    @property
+    def final(self) -> bool:
+        return self.status in FINAL
+
+
+class RetryRequest(Strict):
+    force: bool = Field(default=False, description="Also retry messages that a later one of their key has overtaken.")
+    rerun: bool = Field(default=False, description="Run the job's own code again, even if it did not fail.")
+
+
+class Retried(JobInfo):
+    retried: int = Field(description="How many jobs will run again.")
+    refused: dict[str, int] = Field(description="How many will not, by the reason's code.")
+
+
+class StatusChange(BaseModel):
+    """A record of the status topic."""
+
+    job_id: str
+    root_id: str
+    parent_id: str | None
+    kind: Kind
+    flow: str
+    name: str
+    status: Status
+    previous: Status | None
+    version: int
+    at: datetime

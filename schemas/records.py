@@ -1,0 +1,88 @@
+"""Kafka records as plain values, and the headers of the contract."""
+
+from typing import NamedTuple
+
+from pydantic import BaseModel, ConfigDict
+
+from .errors import InvalidError
+from .ids import Place, locate
+from .limits import KEY_CHARACTERS, RUN_MAX, SEQ_MAX
+
+ROOT = "anabranch-root"
+SOURCE = "anabranch-source"
+SEQ = "anabranch-seq"
+RUN = "anabranch-run"
+PRIORITY = "anabranch-priority"
+
+Headers = list[tuple[str, bytes | None]]
+Record = tuple[str, bytes | None, bytes | None, Headers | None, int]
+"""A record to produce: its topic, key, value, headers, and partition (-1 leaves that to the key)."""
+
+_OFFSET_BITS = 48
+
+
+class Content(BaseModel):
+    """What a record holds, in a form that can travel inside JSON."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    key: bytes | None
+    value: bytes | None
+    headers: Headers = []
+
+    @property
+    def size(self) -> int:
+        headers = sum(len(name) + len(value or b"") for name, value in self.headers)
+        return len(self.key or b"") + len(self.value or b"") + headers
+
+
+class Rejection(NamedTuple):
+    topic: str
+    partition: int
+    offset: int
+    content: Content
+    reason: str
+
+
+def position(partition: int, offset: int) -> int:
+    """A record's place in its topic as one number, which rises along a partition."""
+    return partition << _OFFSET_BITS | offset
+
+
+def split_position(position: int) -> tuple[int, int]:
+    return divmod(position, 1 << _OFFSET_BITS)
+
+
+def stored_key(key: bytes | None) -> bytes | None:
+    """A message's key as it is stored with its subjobs and searched for: UTF-8, and not too long."""
+    if key is None or (len(key) <= KEY_CHARACTERS and key.isascii()):
+        return key
+    return key.decode(errors="backslashreplace")[:KEY_CHARACTERS].encode()
+
+
+class Origin(NamedTuple):
+    """The source that a data record names."""
+
+    root: str
+    source: str
+    place: Place
+
+
+def read_origin(root: bytes | None, source: bytes | None) -> Origin:
+    if root is None or source is None:
+        raise InvalidError(f"the header {ROOT if root is None else SOURCE} is missing")
+    try:
+        texts = root.decode(), source.decode()
+    except UnicodeDecodeError:
+        raise InvalidError(f"the headers {ROOT} and {SOURCE} must be UTF-8 text") from None
+    return Origin(*texts, locate(*texts))
+
+
+def read_number(header: str, value: bytes | None) -> int:
+    if value is None:
+        raise InvalidError(f"the header {header} is missing")
+    most = SEQ_MAX if header == SEQ else RUN_MAX
+    if not value.isdigit() or len(value) > 19 or (number := int(value)) > most:
+        shown = value[:40].decode(errors="backslashreplace")
+        raise InvalidError(f"the header {header} must be a whole number from 0 to {most} as text, not {shown!r}")
+    return number

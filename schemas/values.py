@@ -1,0 +1,61 @@
+"""How users' values become bytes and times become numbers, and back."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import from_json, to_json
+
+from .limits import ERROR_CHARACTERS, RESULT_BYTES
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+SECOND = 1_000_000
+
+
+def to_time(micros: int) -> datetime:
+    return EPOCH + timedelta(microseconds=micros)
+
+
+def to_micros(time: datetime) -> int:
+    return (time - EPOCH) // timedelta(microseconds=1)
+
+
+def encode(value: Any) -> bytes:
+    """JSON that any parser takes: integers keep every digit, and NaN becomes the string "NaN"."""
+    return to_json(value, inf_nan_mode="strings")
+
+
+def storable_result(value: Any) -> Any:
+    """A handler's work is done by the time it returns, so a result that cannot be kept is described, not raised."""
+    if value is None:
+        return None
+    try:
+        encoded = encode(value)
+        if len(encoded) > RESULT_BYTES:
+            return {"omitted": f"it is {len(encoded):,} bytes, and the limit is {RESULT_BYTES:,}"}
+        # It must still be readable when it is nested in an event or a reply.
+        return from_json(b"[[[[[%b]]]]]" % encoded)[0][0][0][0][0]
+    except ValueError as error:
+        return {"omitted": clip(f"it is not JSON: {error}", 500)}
+
+
+def clip(text: str, limit: int = ERROR_CHARACTERS) -> str:
+    """Text that fits its limit and can be written as UTF-8."""
+    text = text if len(text) <= limit else f"{text[: limit - 1]}…"
+    return text.encode(errors="backslashreplace").decode()
+
+
+def describe(error: BaseException) -> str:
+    text = str(error)
+    return clip(f"{type(error).__name__}: {text}" if text else type(error).__name__)
+
+
+def explain(error: ValidationError) -> str:
+    """What is wrong and where, on one line, without the input."""
+    return explain_problems(error.errors(include_url=False, include_input=False))
+
+
+def explain_problems(problems: Sequence[Mapping[str, Any]]) -> str:
+    lines = [f"{'.'.join(map(str, each['loc']))}: {each['msg'].removeprefix('Value error, ')}" for each in problems[:5]]
+    return clip("; ".join(clip(line.removeprefix(": "), 500) for line in lines))

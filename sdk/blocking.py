@@ -1,0 +1,55 @@
+"""The blocking form of any async object, for plain code."""
+
+import asyncio
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Iterator
+from typing import Any
+
+from ..schemas.errors import InvalidError
+
+
+class Blocking:
+    """Stands for an object that lives on an event loop in another thread. Each call waits for its result."""
+
+    def __init__(self, target: Any, loop: asyncio.AbstractEventLoop) -> None:
+        self._target, self._loop = target, loop
+
+    def __getattr__(self, name: str) -> Any:
+        attribute = getattr(self._target, name)
+        if not callable(attribute):
+            return attribute
+
+        def call(*arguments: Any, **options: Any) -> Any:
+            result = attribute(*arguments, **options)
+            if inspect.isawaitable(result):
+                return self._wait(result)
+            if hasattr(result, "__aenter__"):
+                return Blocking(result, self._loop)
+            return self._iterate(result) if inspect.isasyncgen(result) else result
+
+        return call
+
+    def __enter__(self) -> Any:
+        return Blocking(self._wait(self._target.__aenter__()), self._loop)
+
+    def __exit__(self, *exception: object) -> Any:
+        return self._wait(self._target.__aexit__(*exception))
+
+    def _iterate(self, items: AsyncIterator[Any]) -> Iterator[Any]:
+        end = object()
+        try:
+            while (item := self._wait(anext(items, end))) is not end:
+                yield item
+        finally:
+            if inspect.isasyncgen(items) and self._loop.is_running():
+                self._wait(items.aclose())
+
+    def _wait(self, awaitable: Awaitable[Any]) -> Any:
+        async def wait() -> Any:
+            return await awaitable
+
+        if asyncio._get_running_loop() is self._loop:  # pyright: ignore[reportPrivateUsage]
+            if inspect.iscoroutine(awaitable):
+                awaitable.close()
+            raise InvalidError("this is async code: write `async with` and `await`")
+        return asyncio.run_coroutine_threadsafe(wait(), self._loop).result()

@@ -1,0 +1,93 @@
+"""What handlers are given: a flow its `Job`, and a receiver its `Message`."""
+
+from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol
+
+from typing_extensions import TypeVar
+
+from ..schemas.ids import JobId
+from ..schemas.records import Headers
+from .source import Source, Sources
+
+Data = TypeVar("Data", default=Any)
+
+
+@dataclass
+class Job:
+    """A run of a flow."""
+
+    id: str
+    flow: str
+    attempt: int
+    priority: int
+    _sources: Sources = field(repr=False)
+    metadata: dict[str, Any] = field(default_factory=dict[str, Any])
+    """Whatever is put here is stored with the job when it ends."""
+
+    def source(self, name: str, *, channel: str) -> Source:
+        """A source subjob that publishes to the channel. Its name must be unique in this job."""
+        return Source(self._sources, name, channel)
+
+
+class Envelope(Protocol):
+    """A message as the worker holds it."""
+
+    seq: int
+    key: bytes | None
+    value: bytes | None
+    attempt: int
+
+    @property
+    def id(self) -> JobId: ...
+
+    @property
+    def headers(self) -> Headers: ...
+
+    def open_sources(self) -> Sources: ...
+
+
+class Message(Generic[Data]):
+    """One message at one receiver. `Message[Person]` validates `data`, and `Message[bytes]` leaves it unparsed."""
+
+    __slots__ = "_envelope", "data"
+
+    def __init__(self, data: Data, envelope: Envelope) -> None:
+        self.data, self._envelope = data, envelope
+
+    @property
+    def key(self) -> str | None:
+        key = self._envelope.key
+        return None if key is None else key.decode(errors="backslashreplace")
+
+    @property
+    def attempt(self) -> int:
+        return self._envelope.attempt
+
+    @property
+    def job_id(self) -> str:
+        """The same on every delivery, so it serves as an idempotency key."""
+        return str(self._envelope.id)
+
+    @property
+    def root_id(self) -> str:
+        return str(JobId(self._envelope.id.root))
+
+    @property
+    def seq(self) -> int:
+        return self._envelope.seq
+
+    @property
+    def raw(self) -> bytes | None:
+        """The payload as it was published."""
+        return self._envelope.value
+
+    @property
+    def headers(self) -> dict[str, bytes | None]:
+        return dict(self._envelope.headers)
+
+    def source(self, name: str, *, channel: str) -> Source:
+        """A source subjob below this one, which is then final only when that source is."""
+        return Source(self._envelope.open_sources(), name, channel)
+
+    def __repr__(self) -> str:
+        return f"Message(job_id={self.job_id!r}, key={self.key!r}, attempt={self.attempt})"

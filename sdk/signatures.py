@@ -1,0 +1,68 @@
+"""What a handler's signature says: a flow's parameters, and how a receiver wants its payloads."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, get_args, get_type_hints
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, create_model
+from pydantic_core import from_json
+
+from ..schemas.errors import InvalidError
+
+Handler = Callable[..., Any]
+Parser = Callable[[bytes | None], Any]
+
+
+def is_async(handler: Handler) -> bool:
+    return inspect.iscoroutinefunction(handler) or inspect.iscoroutinefunction(type(handler).__call__)
+
+
+class Parameters:
+    """All of a flow's arguments after the job."""
+
+    def __init__(self, flow: str, handler: Handler) -> None:
+        arguments = _arguments(handler, f"flow {flow!r} must take the job as its first argument")[1:]
+        named = [each for each in arguments if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+        # Fields go by aliases, since pydantic reserves names such as `json` and `copy`.
+        fields: dict[str, Any] = {
+            f"field_{number}": (
+                _annotation(handler, each),
+                Field(... if each.default is each.empty else each.default, alias=each.name),
+            )
+            for number, each in enumerate(named)
+        }
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in arguments)
+        config = ConfigDict(extra="allow" if takes_any else "forbid")
+        self._model: type[BaseModel] = create_model("Parameters", __config__=config, **fields)
+        self._names = {field: each.name for field, each in zip(fields, named, strict=True)}
+
+    def schema(self) -> dict[str, Any]:
+        return self._model.model_json_schema()
+
+    def parse(self, params: bytes) -> dict[str, Any]:
+        parsed = self._model.model_validate_json(params)
+        return {name: getattr(parsed, field) for field, name in self._names.items()} | (parsed.model_extra or {})
+
+
+def payload_parser(receiver: str, handler: Handler) -> Parser:
+    """The parser raises ValueError for a payload that does not fit. A record without a value counts as null."""
+    message = _arguments(handler, f"receiver {receiver!r} must take the message as its argument")[0]
+    wanted = next(iter(get_args(_annotation(handler, message))), Any)
+    if wanted is bytes:
+        return lambda value: value or b""
+    parse = from_json if wanted is Any else TypeAdapter(wanted).validate_json
+    return lambda value: parse(b"null" if value is None else value)
+
+
+def _arguments(handler: Handler, complaint: str) -> list[inspect.Parameter]:
+    if inspect.isgeneratorfunction(handler) or inspect.isasyncgenfunction(handler):
+        raise InvalidError("a handler cannot be a generator: calling one runs none of its code")
+    if arguments := list(inspect.signature(handler).parameters.values()):
+        return arguments
+    raise InvalidError(complaint)
+
+
+def _annotation(handler: Handler, argument: inspect.Parameter) -> Any:
+    if isinstance(argument.annotation, str):
+        return get_type_hints(handler, include_extras=True)[argument.name]
+    return Any if argument.annotation is argument.empty else argument.annotation

@@ -1,0 +1,45 @@
+"""Errors as RFC 9457 problems."""
+
+from http import HTTPStatus
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+
+from ...schemas.errors import AnabranchError, InvalidError
+from ...schemas.values import clip, explain_problems
+
+
+class Problem(BaseModel):
+    type: str = "about:blank"
+    title: str
+    status: int
+    code: str
+    detail: str
+
+
+def problem(status: int, code: str, detail: str, headers: dict[str, str] | None = None) -> Response:
+    body = Problem(title=HTTPStatus(status).phrase, status=status, code=code, detail=clip(detail))
+    if status == HTTPStatus.UNAUTHORIZED:
+        headers = {"WWW-Authenticate": "Bearer"}
+    return Response(body.model_dump_json(), status, headers, "application/problem+json")
+
+
+def problem_for(error: Exception) -> Response:
+    if isinstance(error, AnabranchError):
+        return problem(error.http_status, error.code, str(error))
+    if isinstance(error, RequestValidationError):
+        return problem_for(InvalidError(explain_problems(error.errors())))
+    if isinstance(error, HTTPException):
+        code = HTTPStatus(error.status_code).phrase.lower().replace(" ", "_")
+        return problem(error.status_code, code, error.detail, dict(error.headers or {}))
+    return problem(500, "internal", "the server failed; its log has the cause")
+
+
+def handle_errors(api: FastAPI) -> None:
+    async def handle(_: Request, error: Exception) -> Response:
+        return problem_for(error)
+
+    for kind in AnabranchError, RequestValidationError, HTTPException, Exception:
+        api.add_exception_handler(kind, handle)

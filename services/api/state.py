@@ -1,0 +1,40 @@
+"""What the routes share."""
+
+from functools import partial
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from ...schemas.errors import JobNotFoundError
+from ...schemas.ids import JobId
+from ...schemas.jobs import JobInfo, JobRequest
+from ...store.starts import start_jobs
+from ...store.views import read_jobs
+from ...streams.batching import Batcher
+from ...streams.producer import Producer
+from ...streams.reporter import Reporter
+from ..platform import Platform
+from .waiting import Waiters
+
+_KAFKA_SECONDS = 20
+
+
+class ApiState:
+    def __init__(self, platform: Platform) -> None:
+        self.platform, self.database = platform, platform.database
+        self.producer = Producer(platform.cluster, _KAFKA_SECONDS)
+        self.reporter = Reporter(platform.cluster, self.producer)
+        self.waiters = Waiters(self.database)
+        self.start = Batcher[JobRequest, JobInfo](partial(start_jobs, self.database), limit=200)
+        self.read = Batcher[JobId, JobInfo](self._read)
+
+    async def _read(self, jobs: list[JobId]) -> list[JobInfo | Exception]:
+        found = await read_jobs(self.database, set(jobs))
+        return [found.get(job) or JobNotFoundError(job) for job in jobs]
+
+
+async def _state(request: Request) -> ApiState:
+    return request.app.state.shared
+
+
+State = Annotated[ApiState, Depends(_state)]

@@ -1,0 +1,41 @@
+"""Lets any number of requests wait for jobs to become final, on one query at a time."""
+
+import asyncio
+import contextlib
+
+from ...schemas.ids import JobId
+from ...schemas.jobs import JobInfo
+from ...store.database import Database, Hints
+from ...store.views import read_jobs
+
+_POLL_SECONDS = 1.0
+
+
+class Waiters:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._waiting: dict[JobId, set[asyncio.Future[JobInfo]]] = {}
+        self.hints = Hints(database, "anabranch_changed")
+
+    async def wait(self, job: JobId, seconds: float) -> JobInfo | None:
+        """The job once it is final, or None when the time is up."""
+        future: asyncio.Future[JobInfo] = asyncio.get_running_loop().create_future()
+        self._waiting.setdefault(job, set()).add(future)
+        self.hints.wake()
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    return await future
+        finally:
+            self._waiting[job].discard(future)
+            if not self._waiting[job]:
+                del self._waiting[job]
+        return None
+
+    async def run(self) -> None:
+        while True:
+            await self.hints.wait(_POLL_SECONDS)
+            for job, info in (await read_jobs(self._database, list(self._waiting), only_final=True)).items():
+                for future in self._waiting.get(job, ()):
+                    if not future.done():
+                        future.set_result(info)

@@ -1,0 +1,139 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` is quick."""
+
+import os
+import shlex
+import signal
+import socket
+import sys
+import time
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import urlsplit
+
+import typer
+
+from ...schemas.defaults import DEFAULT_PORT
+from ...schemas.errors import AnabranchError
+
+cli = typer.Typer(
+    help="Know whether every record reached every system.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+APP_HELP = "The app, as `module:name` or `file.py`."
+Port = Annotated[int, typer.Option(min=0, max=65535, help="The API's port.")]
+
+
+class Service(StrEnum):
+    api = "api"
+    rollup = "rollup"
+    dispatcher = "dispatcher"
+
+
+@cli.command()
+def demo() -> None:
+    """Run an example on a throwaway Kafka and PostgreSQL, and show its tree."""
+    from .demo import run_demo
+
+    _unwind_on_signals(status=130)
+    run_demo()
+
+
+@cli.command()
+def dev(
+    app: Annotated[str | None, typer.Argument(help=APP_HELP)] = None,
+    folder: Annotated[Path, typer.Option("--dir", help="Where the data stays.")] = Path(".anabranch"),
+    port: Port = DEFAULT_PORT,
+    without: Annotated[str, typer.Option(help="Services to leave out, as in `rollup,dispatcher`.")] = "",
+) -> None:
+    """Run local Kafka and PostgreSQL, every service, and a worker for APP."""
+    from ..local.deployment import deploy
+
+    _unwind_on_signals(status=0)
+    with deploy(folder, app, port, [name.strip() for name in without.split(",") if name.strip()]) as deployment:
+        print(f"Anabranch is ready at {deployment.variables['ANABRANCH_URL']}. In another shell:")
+        print(f"  set -a; . {shlex.quote(str(folder / 'env'))}; set +a", flush=True)
+        while True:
+            for child in deployment.processes.children:
+                child.check()
+            time.sleep(0.5)
+
+
+@cli.command()
+def migrate() -> None:
+    """Bring the database schema and the topics up to date."""
+    import asyncio
+
+    from ...schemas.settings import Settings
+    from ..platform import migrate_all
+
+    changes = asyncio.run(migrate_all(Settings.load("kafka", "database")))
+    print(f"Added {', '.join(changes)}." if changes else "Up to date.")
+
+
+@cli.command()
+def serve(
+    service: Service,
+    host: Annotated[str, typer.Option(help="The address that the API listens on.")] = "127.0.0.1",
+    port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="The API's port. [default: ANABRANCH_URL's]")
+    ] = None,
+) -> None:
+    """Run one service, set by the ANABRANCH_* variables."""
+    from ...schemas.settings import Settings
+    from ..platform import run_service
+
+    settings = Settings.load("kafka", "database", *(["token"] if service is Service.api else []))
+    if service is Service.api:
+        from ..api.main import run_api
+
+        run_service(settings, partial(run_api, host=host, port=port or urlsplit(settings.url).port or DEFAULT_PORT))
+    elif service is Service.rollup:
+        from ..rollup import run_rollup
+
+        run_service(settings, run_rollup)
+    else:
+        from ..dispatcher.main import run_dispatcher
+
+        run_service(settings, run_dispatcher)
+
+
+@cli.command()
+def worker(
+    app: Annotated[str, typer.Argument(help=APP_HELP)],
+    name: Annotated[str | None, typer.Option(help="The robot's name. [default: host and process id]")] = None,
+    group: Annotated[list[str] | None, typer.Option(help="A group that it belongs to; may be repeated.")] = None,
+    jobs: Annotated[int, typer.Option(min=1, max=10_000, help="How many main jobs it runs at once.")] = 64,
+) -> None:
+    """Run an app's flows and receivers."""
+    from ...schemas.settings import Settings
+    from ..platform import run_service
+    from ..worker.loading import load_app
+    from ..worker.main import run_worker
+
+    settings, name = Settings.load("kafka", "database"), name or f"{socket.gethostname()}-{os.getpid()}"
+    run_service(settings, partial(run_worker, app=load_app(app), name=name, groups=group or [], slots=jobs))
+
+
+def _unwind_on_signals(status: int) -> None:
+    def unwind(*_: object) -> None:
+        sys.exit(status)
+
+    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+        signal.signal(number, unwind)
+
+
+def main() -> None:
+    try:
+        cli(prog_name="anabranch")
+    except AnabranchError as error:
+        sys.exit(f"anabranch: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,77 @@
+"""What every service starts from: settings, PostgreSQL, Kafka, and the signal to stop."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+import uvloop
+
+from ..schemas.flows import ReceiverSpec
+from ..schemas.settings import Settings
+from ..store import receivers
+from ..store.database import Database, connect
+from ..store.migrate import check_schema, migrate
+from ..streams.cluster import Cluster
+from ..streams.topics import migrate_topics, prepare_receiver
+
+
+@dataclass(frozen=True)
+class Platform:
+    settings: Settings
+    database: Database
+    cluster: Cluster
+    stopping: asyncio.Event = field(default_factory=asyncio.Event)
+
+    async def register_receiver(self, name: str, spec: ReceiverSpec) -> receivers.Registration:
+        async def prepare() -> tuple[list[int], list[int]]:
+            return await asyncio.to_thread(prepare_receiver, self.cluster, name, spec.channel)
+
+        return await receivers.register(self.database, name, spec, prepare)
+
+    def ready(self) -> None:
+        """Says that start-up is over."""
+        # The hot paths make many short-lived objects and no cycles, so the collector can run far less often.
+        gc.freeze()
+        gc.set_threshold(50_000, 20, 20)
+        if self.settings.ready_file:
+            self.settings.ready_file.touch()
+
+
+def run_service(settings: Settings, service: Callable[[Platform], Awaitable[None]]) -> None:
+    """Runs a service until SIGINT or SIGTERM has let it drain. A second signal ends the process at once."""
+
+    async def run() -> None:
+        async with connect(settings.database) as database:
+            await check_schema(database)
+            platform = Platform(settings, database, Cluster(settings))
+
+            def stop() -> None:
+                if platform.stopping.is_set():
+                    os._exit(1)
+                platform.stopping.set()
+
+            for number in signal.SIGINT, signal.SIGTERM:
+                asyncio.get_running_loop().add_signal_handler(number, stop)
+            await service(platform)
+            # A handler's thread cannot be stopped, and Python would wait for it.
+            logging.shutdown()
+            sys.stdout.flush()
+            os._exit(0)
+
+    logging.basicConfig(level=settings.log_level, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    for chatty in "faust", "mode", "aiokafka":
+        logging.getLogger(chatty).setLevel(logging.INFO if settings.log_level == "DEBUG" else logging.ERROR)
+    uvloop.run(run())
+
+
+async def migrate_all(settings: Settings) -> list[str]:
+    """Returns the names of the migrations it applied and the topics it made."""
+    async with connect(settings.database) as database:
+        applied = await migrate(database)
+        known = [(each.name, each.channel) for each in await receivers.current(database)]
+    return applied + await asyncio.to_thread(migrate_topics, Cluster(settings), known)

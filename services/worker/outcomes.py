@@ -1,0 +1,127 @@
+"""Reports what became of deliveries, and settles each once Kafka has its final outcome."""
+
+import asyncio
+import traceback
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from ...schemas.errors import PermanentError, Skip
+from ...schemas.limits import COPY_BYTES, ERROR_CHARACTERS
+from ...schemas.records import Rejection, stored_key
+from ...schemas.reports import DoneRow
+from ...schemas.status import Status
+from ...schemas.values import clip, describe, encode, storable_result
+from ...sdk.source import Sources
+from ...store.rejected import reject
+from ...streams.reporter import EncodedEvent
+from ...streams.supervision import persist
+from ...streams.window import Window
+from .delivery import Delivery, Route
+from .publisher import KafkaPublisher
+
+_ROWS_PER_EVENT = 1000
+
+
+def describe_failure(error: BaseException) -> dict[str, Any]:
+    """The `error` and `metadata` of a job whose handler raised."""
+    if isinstance(error, Skip):
+        return {"metadata": {"skipped": clip(str(error))}} if str(error) else {}
+    if isinstance(error, PermanentError):
+        return {"error": clip(str(error)) or describe(error)}
+    trace = "".join(traceback.format_exception(error))[-ERROR_CHARACTERS:]
+    return {"error": describe(error), "metadata": {"traceback": clip(trace)}}
+
+
+class Outcomes:
+    def __init__(self, publisher: KafkaPublisher, on_settled: Callable[[], None]) -> None:
+        self._publisher, self._on_settled = publisher, on_settled
+        self._done: defaultdict[tuple[Route, int, int], list[DoneRow]] = defaultdict(list)
+        self._events: list[EncodedEvent] = []
+        self._rejections: list[Rejection] = []
+        self._ending: list[Sources] = []
+        self._final: list[tuple[Window, int]] = []
+        self._flushing: asyncio.Task[None] | None = None
+
+    def slow(self, task: Delivery, started: int) -> None:
+        self._add(task, {"type": "receiver.started", "at": started})
+
+    def succeeded(self, task: Delivery, result: Any, started: int, ended: int) -> None:
+        if result is None and task.sources is None and task.position is not None:
+            rows = self._done[task.route, task.run, task.attempt]
+            rows.append((task.seq, stored_key(task.key), task.position, started, ended))
+            self._final.append((task.window, task.offset))
+            if self._flushing is None:
+                self._flush_soon()
+        else:
+            self._finished(task, "done", started, ended, {"result": storable_result(result)})
+
+    def failed(self, task: Delivery, status: Status, error: BaseException, started: int, ended: int) -> None:
+        detail = describe_failure(error)
+        if status in ("error", "aborted") and (content := task.content).size <= COPY_BYTES:
+            detail["message"] = content
+        self._finished(task, status, started, ended, detail)
+
+    def rejected(self, rejection: Rejection, window: Window) -> None:
+        self._rejections.append(rejection)
+        self._final.append((window, rejection.offset))
+        self._flush_soon()
+
+    async def flushed(self) -> None:
+        if self._flushing:
+            await asyncio.shield(self._flushing)
+
+    def _finished(self, task: Delivery, status: Status, started: int, ended: int, detail: dict[str, Any]) -> None:
+        event = {"type": "receiver.finished", "status": status, "started": started, "at": ended, **detail}
+        if sources := task.sources:
+            sources.ended, event["sources"] = True, len(sources.opened)
+            self._ending.append(sources)
+        self._add(task, event)
+        if status != "retry":
+            self._final.append((task.window, task.offset))
+        elif sources:  # The next attempt opens its sources afresh, and their paths hold the run.
+            task.sources, task.run = None, task.run + 1
+
+    def _add(self, task: Delivery, event: dict[str, Any]) -> None:
+        event |= _address(task.route, task.run, task.attempt)
+        event |= {"seq": task.seq, "key": stored_key(task.key), "position": task.position}
+        self._events.append((task.origin.place.id.root, encode(event)))
+        self._flush_soon()
+
+    def _flush_soon(self) -> None:
+        self._flushing = self._flushing or asyncio.create_task(self._flush())
+
+    async def _flush(self) -> None:
+        while self._final or self._events:
+            events, done, final, rejections, ending = (
+                self._events,
+                self._done,
+                self._final,
+                self._rejections,
+                self._ending,
+            )
+            self._events, self._done, self._final, self._rejections, self._ending = [], defaultdict(list), [], [], []
+            for (route, run, attempt), rows in done.items():
+                batch = {"type": "receiver.batch", **_address(route, run, attempt)}
+                for first in range(0, len(rows), _ROWS_PER_EVENT):
+                    json = encode(batch | {"done": rows[first : first + _ROWS_PER_EVENT]})
+                    events.append((route.origin.place.id.root, json))
+            sent = self._publisher.report_all(events)
+            for sources in ending:
+                await sources.end()
+            if rejections:
+                await persist("storing rejected records", lambda rejections=rejections: self._reject(rejections))
+            await sent
+            for window, offset in final:
+                window.settle(offset)
+            self._on_settled()
+        self._flushing = None
+
+    async def _reject(self, rejections: list[Rejection]) -> None:
+        async with self._publisher.database.transaction() as connection:
+            await reject(connection, rejections)
+
+
+def _address(route: Route, run: int, attempt: int) -> dict[str, Any]:
+    root, source, _ = route.origin
+    return {"root": root, "source": source, "receiver": route.receiver, "run": run, "attempt": attempt}

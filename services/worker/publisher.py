@@ -1,0 +1,59 @@
+"""A worker's ways out: to Kafka for messages and events, and to PostgreSQL for who receives a channel."""
+
+import asyncio
+from collections.abc import Awaitable, Sequence
+from typing import Any
+
+from ...schemas.records import Record
+from ...schemas.values import encode
+from ...store import receivers
+from ...store.database import Database
+from ...streams.batching import Batcher
+from ...streams.cluster import Cluster
+from ...streams.producer import Failures, Producer
+from ...streams.reporter import EncodedEvent, Reporter
+from ...streams.supervision import persist
+from .clock import Clock
+
+
+class KafkaPublisher:
+    def __init__(self, cluster: Cluster, database: Database, clock: Clock) -> None:
+        self.loop, self.cluster, self.database, self.clock = asyncio.get_running_loop(), cluster, database, clock
+        # Two producers, so that a channel in trouble does not hold back every other one's outcomes.
+        self._data, self._events = Producer(cluster), Producer(cluster)
+        self._reporter = Reporter(cluster, self._events)
+        self._lookups = Batcher[str, list[str]](self._look_up)
+        self.report_all = Batcher[Sequence[EncodedEvent], None](self._report)
+        """Resolves once Kafka has the events, however long that takes."""
+
+    def now(self) -> int:
+        return self.clock.now()
+
+    def topic(self, channel: str) -> str:
+        return self.cluster.data(channel)
+
+    async def receivers(self, channel: str) -> list[str]:
+        """Read afresh each time: a receiver missing from a cached list would not be waited for."""
+        return await self._lookups(channel)
+
+    async def send(self, records: Sequence[Record]) -> Failures:
+        try:
+            return await self._data.send(records)
+        except Exception as error:
+            return dict.fromkeys(range(len(records)), str(error))
+
+    def report(self, root: int, event: dict[str, Any]) -> Awaitable[None]:
+        return self.report_all([(root, encode(event))])
+
+    def close(self) -> None:
+        self._data.close()
+        self._events.close()
+
+    async def _report(self, batches: list[Sequence[EncodedEvent]]) -> list[None]:
+        events = [event for batch in batches for event in batch]
+        await persist("reporting to Kafka", lambda: self._reporter.send(events))
+        return [None] * len(batches)
+
+    async def _look_up(self, channels: list[str]) -> list[list[str]]:
+        names = await persist("reading the receivers", lambda: receivers.names_by_channel(self.database, channels))
+        return [names.get(channel, []) for channel in channels]

@@ -1,0 +1,121 @@
+"""Connections to PostgreSQL, transactions, and the hints that save a poll."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+import asyncpg
+from asyncpg.pool import PoolConnectionProxy
+
+from ..schemas.errors import UnreachableError
+from ..schemas.values import describe
+
+if TYPE_CHECKING:
+    Connection: TypeAlias = PoolConnectionProxy[asyncpg.Record]
+else:
+    Connection = PoolConnectionProxy
+
+Row: TypeAlias = asyncpg.Record
+Hint = Literal["anabranch_ready", "anabranch_changed"]
+
+_OUTAGES = (
+    OSError,
+    asyncpg.PostgresConnectionError,
+    asyncpg.OperatorInterventionError,
+    asyncpg.InsufficientResourcesError,
+    asyncpg.InvalidAuthorizationSpecificationError,
+    asyncpg.InvalidCatalogNameError,
+)
+
+# Writers reach every row by its key. A plan cached while a table was small would scan it once it is large.
+_BEGIN = """
+    begin; set local enable_seqscan = off; set local enable_hashjoin = off; set local enable_mergejoin = off;
+    set local jit = off; set local idle_in_transaction_session_timeout = '30s'
+"""
+
+
+class Database:
+    def __init__(self, url: str, pool: "asyncpg.Pool[Row]") -> None:
+        self.url, self._pool = url, pool
+
+    @asynccontextmanager
+    async def connection(self) -> AsyncGenerator[Connection]:
+        try:
+            async with self._pool.acquire() as connection:
+                yield connection
+        except _OUTAGES as error:
+            raise UnreachableError(f"PostgreSQL (ANABRANCH_DATABASE) does not answer: {describe(error)}") from error
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncGenerator[Connection]:
+        async with self.connection() as connection:
+            await connection.execute(_BEGIN)
+            try:
+                yield connection
+            except BaseException:
+                with contextlib.suppress(*_OUTAGES, asyncpg.InterfaceError):
+                    await connection.execute("rollback")
+                raise
+            await connection.execute("commit")
+
+    async def fetch(self, query: str, *arguments: Any) -> list[Row]:
+        async with self.connection() as connection:
+            return await connection.fetch(query, *arguments)
+
+    async def fetchval(self, query: str, *arguments: Any) -> Any:
+        async with self.connection() as connection:
+            return await connection.fetchval(query, *arguments)
+
+    async def now(self) -> int:
+        return await self.fetchval("select anabranch.clock()")
+
+
+@asynccontextmanager
+async def connect(url: str, size: int = 10) -> AsyncGenerator[Database]:
+    """Connections are opened as they are needed, so a service starts, and waits, while PostgreSQL is away."""
+
+    async def keep(_: object) -> None:
+        """Nothing here sets session state, so a released connection needs no round trip to reset it."""
+
+    pool = await asyncpg.create_pool(url, min_size=0, max_size=size, timeout=10, reset=keep)
+    try:
+        yield Database(url, pool)
+    finally:
+        pool.terminate()
+
+
+async def hint(connection: Connection, name: Hint) -> None:
+    await connection.execute("select pg_notify($1, '')", name)
+
+
+class Hints:
+    """Wakes a loop when a transaction says that there is work. A hint may be lost, so a poll stands behind it."""
+
+    def __init__(self, database: Database, name: Hint) -> None:
+        self._url, self._name, self._event = database.url, name, asyncio.Event()
+
+    def wake(self, *_: object) -> None:
+        self._event.set()
+
+    async def wait(self, seconds: float) -> None:
+        if not self._event.is_set():
+            timer = asyncio.get_running_loop().call_later(seconds, self.wake)
+            try:
+                await self._event.wait()
+            finally:
+                timer.cancel()
+        self._event.clear()
+
+    async def listen(self) -> None:
+        """Runs until the connection is lost."""
+        lost = asyncio.Event()
+        connection = await asyncpg.connect(self._url, timeout=10)
+        try:
+            connection.add_termination_listener(lambda _: lost.set())
+            await connection.add_listener(self._name, self.wake)
+            self.wake()
+            await lost.wait()
+        finally:
+            connection.terminate()

@@ -1,0 +1,72 @@
+"""The rollup's transaction: a batch of event records, the trees they change, and the offsets after them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..schemas.events import Event, SourceClosed
+from ..schemas.fold import Forest
+from ..schemas.ids import RootRef, parse_root
+from ..schemas.records import Content, Rejection
+from ..schemas.reports import Report, to_report
+from . import receivers, trees
+from .database import Connection, Database
+from .rejected import reject
+
+_ADVANCE = """
+    insert into anabranch.rollup_offsets as known select $1, * from unnest($2::integer[], $3::bigint[])
+    on conflict (topic, partition) do update set next_offset = excluded.next_offset
+"""
+
+
+class EventRecord(NamedTuple):
+    partition: int
+    offset: int
+    timestamp: int
+    content: Content
+    events: list[Event]
+    problems: list[str]
+
+
+async def read_offsets(database: Database, topic: str) -> dict[int, int]:
+    rows = await database.fetch("select partition, next_offset from anabranch.rollup_offsets where topic = $1", topic)
+    return {row["partition"]: row["next_offset"] for row in rows}
+
+
+async def take_in(database: Database, topic: str, records: Sequence[EventRecord]) -> None:
+    """Taking a record in twice changes nothing, so neither a retry nor a second rollup can do harm."""
+    async with database.transaction() as connection:
+        forest = await trees.lock(connection, {parse_root(e.root).id for record in records for e in record.events})
+        reports, rejections = await _admit(connection, forest, topic, records)
+        await trees.apply(connection, forest, reports)
+        await reject(connection, rejections)
+        offsets = sorted({record.partition: record.offset + 1 for record in records}.items())
+        await connection.execute(_ADVANCE, topic, *zip(*offsets, strict=True))
+
+
+async def _admit(
+    connection: Connection, forest: Forest, topic: str, records: Sequence[EventRecord]
+) -> tuple[list[Report], list[Rejection]]:
+    unnamed = {
+        event.channel
+        for record in records
+        for event in record.events
+        if isinstance(event, SourceClosed) and event.receivers is None
+    }
+    history = await receivers.history(connection, unnamed) if unnamed else []
+
+    def default_receivers(root: RootRef, channel: str) -> list[str]:
+        return [each.name for each in history if each.channel == channel and each.covers(forest.roots[root.id].created)]
+
+    reports, rejections = list[Report](), list[Rejection]()
+    for record in records:
+        unknown: set[str] = set()
+        for event in record.events:
+            ref = parse_root(event.root)
+            # Only the platform creates roots, and only it begins their runs.
+            if (root := forest.roots.get(ref.id)) and ref.run <= root.generation:
+                reports.append(to_report(event, record.timestamp, default_receivers))
+            else:
+                unknown.add(event.root)
+        if problems := record.problems[:10] + [f"unknown root {root!r}" for root in sorted(unknown)[:10]]:
+            rejections.append(Rejection(topic, record.partition, record.offset, record.content, "; ".join(problems)))
+    return reports, rejections

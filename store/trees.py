@@ -1,0 +1,152 @@
+"""The one way that a tree changes: lock it, load what some reports need, fold them, and save."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+from ..schemas.changes import pack_changes
+from ..schemas.fold import Folded, Forest, fold
+from ..schemas.ids import JobId, Place
+from ..schemas.reports import DoneReport, LeafReport, Report, RootReport, SourceReport
+from ..schemas.status import FINAL
+from ..schemas.tally import SOURCES
+from ..schemas.tree import LOST
+from . import outbox
+from .database import Connection, Row
+from .nodes import ROOT_COLUMNS, read_leaf, read_root, read_source, save_nodes, transpose
+
+LOCKED_COLUMNS = f"{ROOT_COLUMNS}, anabranch.clock() as now"
+
+# Always in the order of the ids, so that two writers cannot deadlock.
+_LOCK = f"select {LOCKED_COLUMNS} from anabranch.main_jobs where root = any($1) order by root for no key update"
+_SOURCES = """
+    select job.* from unnest($1::bigint[], $2::bigint[]) as wanted (root, source)
+    join anabranch.sources as job using (root, source)
+"""
+_LEAVES = """
+    select job.* from unnest($1::bigint[], $2::bigint[], $3::text[], $4::integer[])
+        as wanted (root, source, receiver, seq)
+    join anabranch.receiver_jobs as job using (root, source, receiver, seq)
+"""
+_STRAYS = """
+    select * from anabranch.receiver_jobs
+    where root = $1 and source = $2 and receiver = any($3) and (seq >= $4::bigint or seq = any($5))
+"""
+_UNCLOSED = "select * from anabranch.sources where parent = any($1) and own_status = 'running' and not orphaned"
+_KEEP_MESSAGES = """
+    insert into anabranch.messages select * from unnest($1::bigint[], $2::bigint[], $3::integer[], $4::bytea[])
+    on conflict do nothing
+"""
+_FRESH_COLUMNS = (
+    *("root", "source", "receiver", "run", "attempt", "status", "own_status", "version"),
+    *("seq", "key", "position", "started", "finished"),
+)
+
+
+async def lock(connection: Connection, roots: Collection[int]) -> Forest:
+    """Locks those of the trees that exist, until the transaction ends."""
+    return forest_of(await connection.fetch(_LOCK, list(roots)))
+
+
+def forest_of(locked: Sequence[Row]) -> Forest:
+    return Forest(locked[0]["now"] if locked else 0, {row["root"]: read_root(row) for row in locked})
+
+
+async def apply(connection: Connection, forest: Forest, reports: Sequence[Report]) -> Folded:
+    """Folds reports into locked trees. Each change of status goes to the outbox in the same transaction."""
+    await _load(connection, forest, reports)
+    folded = fold(forest, reports)
+    if folded.fresh:
+        await connection.copy_records_to_table(
+            "receiver_jobs", schema_name="anabranch", columns=_FRESH_COLUMNS, records=_fresh_rows(folded.fresh)
+        )
+    await save_nodes(connection, (change.node for change in folded.touched))
+    if copies := [
+        (report.root.id, report.place.id.source, report.seq, report.message.model_dump_json().encode())
+        for report in reports
+        if isinstance(report, LeafReport) and report.message
+    ]:
+        await connection.execute(_KEEP_MESSAGES, *transpose(copies))
+    if changes := pack_changes(forest, folded):
+        await outbox.add_changes(connection, changes)
+    return folded
+
+
+async def load_sources(connection: Connection, forest: Forest, jobs: Iterable[JobId]) -> None:
+    if wanted := [job[:2] for job in jobs if job not in forest.sources]:
+        add_sources(forest, await connection.fetch(_SOURCES, *transpose(wanted)))
+
+
+async def load_leaves(connection: Connection, forest: Forest, jobs: Iterable[tuple[int, int, str, int]]) -> None:
+    if wanted := [job for job in jobs if job not in forest.leaves]:
+        add_leaves(forest, await connection.fetch(_LEAVES, *transpose(wanted)))
+
+
+def add_sources(forest: Forest, rows: Iterable[Row]) -> None:
+    for source in map(read_source, rows):
+        forest.sources.setdefault(source.id, source)
+
+
+def add_leaves(forest: Forest, rows: Iterable[Row]) -> None:
+    for leaf in map(read_leaf, rows):
+        forest.leaves.setdefault(leaf.id, leaf)
+
+
+async def _load(connection: Connection, forest: Forest, reports: Sequence[Report]) -> None:
+    places: dict[JobId, Place] = {}
+    for report in reports:
+        place = None if isinstance(report, RootReport) else report.place
+        while place and place.id not in places:
+            places[place.id], place = place, place.above
+    await load_sources(connection, forest, places)
+
+    leaves: set[tuple[int, int, str, int]] = {place.parent for place in places.values() if place.above}
+    for report in reports:
+        if isinstance(report, RootReport) or not (source := forest.sources.get(report.place.id)):
+            continue
+        root, key = source.id[:2]
+        if isinstance(report, SourceReport):
+            detail, messages = report.outcome.detail or {}, report.outcome.children
+            if report.outcome.status in FINAL and source.highest:
+                unsent = detail.get("unsent", [])
+                if unsent or max(source.highest.values()) >= messages:
+                    add_leaves(
+                        forest, await connection.fetch(_STRAYS, root, key, detail["receivers"], messages, unsent)
+                    )
+        elif (highest := source.highest.get(report.receiver)) is not None:
+            seqs = (report.seq,) if isinstance(report, LeafReport) else (row[0] for row in report.rows)
+            leaves.update((root, key, report.receiver, seq) for seq in seqs if seq <= highest)
+    await load_leaves(connection, forest, leaves)
+
+    if leaving := _leaving(forest, reports, places.values()):
+        add_sources(forest, await connection.fetch(_UNCLOSED, [str(job) for job in leaving]))
+
+
+def _leaving(forest: Forest, reports: Sequence[Report], places: Iterable[Place]) -> list[JobId]:
+    """The jobs with running sources that these reports may take out of their present run."""
+    waiting = {
+        job.id: job.run
+        for job in (*forest.roots.values(), *forest.leaves.values())
+        if "running" in job.children.get(SOURCES, ())
+    }
+    if not waiting:
+        return []
+    runs = [(place.parent, place.parent_run) for place in places]
+    for report in reports:
+        if isinstance(report, RootReport):
+            runs.append((JobId(report.root.id), LOST if report.outcome.run == LOST else report.root.run))
+        elif isinstance(report, LeafReport):
+            runs.append((report.id, report.outcome.run))
+    batches = {(*report.place.id[:2], report.receiver) for report in reports if isinstance(report, DoneReport)}
+    leaving = {job for job, run in runs if run > waiting.get(job, LOST)}
+    return list(leaving | {job for job in waiting if job[:3] in batches})
+
+
+def _fresh_rows(reports: list[DoneReport]) -> list[tuple[Any, ...]]:
+    rows: list[tuple[Any, ...]] = []
+    for report in reports:
+        (root, source), receiver, (run, attempt) = report.place.id[:2], report.receiver, report.outcome[:2]
+        rows += [
+            (root, source, receiver, run, attempt, "done", "done", 1, seq, key, position, started, ended)
+            for seq, key, position, started, ended in report.rows
+        ]
+    return rows

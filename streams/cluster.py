@@ -1,0 +1,53 @@
+"""Where Kafka is, and what our topics and groups are called there."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+from ..schemas.errors import UnreachableError
+from ..schemas.settings import Settings
+
+TIMEOUT_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class Cluster:
+    settings: Settings
+
+    def name(self, suffix: str) -> str:
+        return f"{self.settings.topic_prefix}.{suffix}"
+
+    def data(self, channel: str) -> str:
+        return self.name(f"data.{channel}")
+
+    def retry(self, receiver: str) -> str:
+        return self.name(f"retry.{receiver}")
+
+    def group(self, receiver: str) -> str:
+        return self.name(f"receiver.{receiver}")
+
+    def client_config(self) -> dict[str, Any]:
+        return {
+            "bootstrap.servers": self.settings.kafka,
+            "client.id": "anabranch",
+            "logger": logging.getLogger("anabranch.kafka"),
+            "log_level": 4,
+            "reconnect.backoff.max.ms": 2000,
+            "allow.auto.create.topics": False,
+        }
+
+    def consumer_config(self, group: str) -> dict[str, Any]:
+        return self.client_config() | {
+            "group.id": group,
+            "enable.auto.commit": False,
+            "enable.auto.offset.store": False,
+            "auto.offset.reset": "earliest",
+            "isolation.level": "read_committed",
+            "fetch.wait.max.ms": 250,
+            "fetch.queue.backoff.ms": 10,
+            "queued.min.messages": 20_000,
+            "queued.max.messages.kbytes": 16_384,
+        }
+
+    def unreachable(self, cause: object) -> UnreachableError:
+        return UnreachableError(f"Kafka at {self.settings.kafka} (ANABRANCH_KAFKA): {cause}")

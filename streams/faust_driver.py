@@ -1,0 +1,127 @@
+"""Faust, set up so that PostgreSQL's offsets are the truth and no record can be passed over."""
+
+# Faust's driver has no hooks for this, and few types.
+# pyright: basic, reportPrivateUsage=false, reportAttributeAccessIssue=false, reportIncompatibleMethodOverride=false
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
+
+import faust
+from faust.transport.drivers import aiokafka as driver
+from faust.types import TP
+
+from ..schemas.records import Content
+from .cluster import Cluster
+
+
+class Fetched(NamedTuple):
+    partition: int
+    offset: int
+    follows: int
+    """Kafka holds nothing to read between this offset and the record's own."""
+    timestamp: int
+    content: Content
+    ack: Callable[[], object]
+
+
+class _Thread(driver.AIOKafkaConsumerThread):
+    """Notes the gaps that Kafka itself leaves (transaction markers, aborted and expired records)."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.positions: dict[int, int] = {}
+        self.gaps: dict[tuple[int, int], int] = {}
+
+    def _create_worker_consumer(self, transport: Any) -> Any:
+        consumer = super()._create_worker_consumer(transport)
+        consumer._isolation_level = "read_committed"
+        # One fetch is out per broker, so a partition left out of it waits this long.
+        consumer._fetch_max_wait_ms = 250
+        return consumer
+
+    async def on_partitions_revoked(self, revoked: Any) -> None:
+        self.positions.clear()
+        await super().on_partitions_revoked(revoked)
+
+    async def _seek_wait(self, consumer: Any, partitions: Any) -> None:
+        self.positions.update({where.partition: offset for where, offset in partitions.items()})
+        await super()._seek_wait(consumer, partitions)
+
+    async def _fetch_records(self, *arguments: Any, **options: Any) -> Any:
+        fetched = await super()._fetch_records(*arguments, **options)
+        for where, records in fetched.items():
+            if (position := self.positions.get(where.partition)) is not None:
+                for record in records:
+                    if record.offset > position:
+                        self.gaps[where.partition, record.offset] = position
+                    position = record.offset + 1
+                self.positions[where.partition] = position
+        return fetched
+
+
+class _Consumer(driver.Consumer):
+    def _new_consumer_thread(self) -> Any:
+        return _Thread(self, loop=self.loop, beacon=self.beacon)
+
+    async def seek_to_committed(self) -> dict[TP, int]:
+        stored = await self.app.read_offsets()
+        offsets = {where: stored.get(where.partition, 0) for where in self.assignment()}
+        await self.seek_wait({self._new_topicpartition(*where): offset for where, offset in offsets.items()})
+        return offsets
+
+    def on_buffer_full(self, tp: TP) -> None:
+        """A full buffer just holds the fetcher back. Faust would set the partition aside for up to a second."""
+
+
+class _Transport(driver.Transport):
+    Consumer = _Consumer
+
+
+async def run_stream(
+    cluster: Cluster,
+    folder: str,
+    read_offsets: Callable[[], Awaitable[dict[int, int]]],
+    deliver: Callable[[Fetched], Awaitable[None]],
+) -> None:
+    """Hands every record of the events topic to `deliver`, until Faust stops."""
+    session = cluster.settings.session_seconds
+    app = faust.App(
+        cluster.name("rollup"),
+        broker=[f"kafka://{server.strip()}" for server in cluster.settings.kafka.split(",")],
+        loop=asyncio.get_running_loop(),
+        datadir=folder,
+        store="memory://",
+        web_enabled=False,
+        topic_disable_leader=True,
+        topic_allow_declare=False,
+        key_serializer="raw",
+        value_serializer="raw",
+        table_standby_replicas=0,
+        stream_buffer_maxsize=64,
+        stream_wait_empty=False,
+        stream_recovery_delay=0,
+        broker_session_timeout=session,
+        broker_heartbeat_interval=session / 10,
+        broker_max_poll_records=1000,
+    )
+    app.read_offsets = read_offsets
+    app.transport = _Transport(app.conf.broker_consumer, app, loop=app.loop)
+
+    # `take()` acknowledges batches whose handler raised, so the agent does nothing but pass records on.
+    @app.agent(app.topic(cluster.name("events")), name="rollup")
+    async def _(stream: Any) -> None:
+        gaps = app.consumer._thread.gaps
+        async for event in stream.noack().events():
+            record = event.message
+            follows = gaps.pop((record.partition, record.offset), record.offset)
+            content = Content.model_construct(key=record.key, value=record.value, headers=list(record.headers or ()))
+            timestamp = min(max(int((record.timestamp or 0) * 1e6), 0), 2**57 - 1)
+            await deliver(Fetched(record.partition, record.offset, follows, timestamp, content, event.ack))
+
+    try:
+        await app.start()
+        await app.wait_for_stopped()
+        raise cluster.unreachable(f"the stream stopped: {app.crash_reason!r}")
+    finally:
+        await app.stop()

@@ -1,0 +1,97 @@
+"""Reads messages back from a channel, for an operator. Every function here blocks."""
+
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
+
+import confluent_kafka
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
+
+from ..schemas.errors import InvalidError
+from ..schemas.ids import JobId
+from ..schemas.records import ROOT, SEQ, SOURCE, Content, position, read_number, read_origin, split_position
+from .cluster import TIMEOUT_SECONDS, Cluster
+
+MessageId = tuple[JobId, int]
+"""A source, and a seq in it."""
+
+_CLOCK_SKEW_MS = 300_000
+_SEEK_BEYOND = 5000
+
+
+class Found(NamedTuple):
+    content: Content
+    position: int
+
+
+def find_messages(cluster: Cluster, channel: str, wanted: Mapping[MessageId, int | None]) -> dict[MessageId, Found]:
+    """Those of the messages that Kafka still has.
+
+    One whose position is known is read there. For the others, the channel is searched from their trees' creation on.
+    """
+    topic, found = cluster.data(channel), dict[MessageId, Found]()
+
+    def note(message: Any) -> None:
+        content = content_of(message)
+        headers = dict(content.headers)
+        with suppress(InvalidError):
+            key = read_origin(headers.get(ROOT), headers.get(SOURCE)).place.id, read_number(SEQ, headers.get(SEQ))
+            if key in wanted:
+                found[key] = Found(content, position(message.partition(), message.offset()))
+
+    with _reader(cluster) as consumer:
+        partitions = consumer.list_topics(topic, timeout=TIMEOUT_SECONDS).topics[topic].partitions
+        for partition, first, last in _stretches(sorted(at for at in wanted.values() if at is not None)):
+            if partition in partitions:
+                for message in _read(consumer, [TopicPartition(topic, partition, first)], last):
+                    note(message)
+        if partitions and (missing := wanted.keys() - found.keys()):
+            since = min(source.born for source, _ in missing) // 1000 - _CLOCK_SKEW_MS
+            starts = consumer.offsets_for_times([TopicPartition(topic, n, since) for n in partitions], TIMEOUT_SECONDS)
+            for message in _read(consumer, [start for start in starts if start.offset >= 0]):
+                note(message)
+                if len(found) == len(wanted):
+                    break
+    return found
+
+
+def content_of(message: Any) -> Content:
+    return Content.model_construct(key=message.key(), value=message.value(), headers=message.headers() or [])
+
+
+@contextmanager
+def _reader(cluster: Cluster) -> Generator[Any]:
+    options = {"enable.partition.eof": True, "fetch.wait.max.ms": 10}
+    consumer = confluent_kafka.Consumer(cluster.consumer_config(cluster.name("lookup")) | options)
+    try:
+        yield consumer
+    except KafkaException as error:
+        raise cluster.unreachable(error.args[0].str()) from error
+    finally:
+        consumer.close()
+
+
+def _stretches(positions: list[int]) -> Iterator[tuple[int, int, int]]:
+    """Positions close together are read in one go: a partition, a first offset and a last."""
+    first = 0
+    for index, at in enumerate(positions):
+        if index + 1 == len(positions) or positions[index + 1] - at > _SEEK_BEYOND:
+            yield *split_position(positions[first]), split_position(at)[1]
+            first = index + 1
+
+
+def _read(consumer: Any, starts: list[Any], last: int | None = None) -> Iterator[Any]:
+    consumer.assign(starts)
+    unfinished = {start.partition for start in starts}
+    while unfinished:
+        message = consumer.poll(TIMEOUT_SECONDS)
+        if message is None:
+            raise KafkaException(KafkaError(KafkaError.REQUEST_TIMED_OUT))
+        if (error := message.error()) is None:
+            yield message
+            if last is not None and message.offset() >= last:
+                return
+        elif error.code() == KafkaError._PARTITION_EOF:  # pyright: ignore[reportPrivateUsage]
+            unfinished.discard(message.partition())
+        else:
+            raise KafkaException(error)

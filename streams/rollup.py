@@ -1,0 +1,64 @@
+"""The rollup: a Faust agent feeds a bounded queue, and one writer commits what is waiting to PostgreSQL."""
+
+import asyncio
+import tempfile
+
+from ..schemas.events import parse_events
+from ..store import intake
+from ..store.database import Database
+from .cluster import Cluster
+from .faust_driver import Fetched, run_stream
+from .supervision import persist
+
+_BATCH_BYTES = 1_000_000
+_BATCH_RECORDS = 2000
+
+
+class Rollup:
+    def __init__(self, cluster: Cluster, database: Database) -> None:
+        self._cluster, self._database, self._topic = cluster, database, cluster.name("events")
+
+    async def run(self) -> None:
+        """Runs until something fails. Another call goes on from the offsets in PostgreSQL."""
+        self._waiting: list[Fetched] = []
+        self._bytes = 0
+        self._arrived, self._room = asyncio.Event(), asyncio.Event()
+        self._reached: dict[int, int] = {}
+        with tempfile.TemporaryDirectory() as folder:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(run_stream(self._cluster, folder, self._read_offsets, self._enqueue))
+                tasks.create_task(self._write())
+
+    async def _read_offsets(self) -> dict[int, int]:
+        stored = await persist("reading the rollup's offsets", lambda: intake.read_offsets(self._database, self._topic))
+        for partition, offset in stored.items():
+            self._reached[partition] = max(offset, self._reached.get(partition, 0))
+        return stored
+
+    async def _enqueue(self, record: Fetched) -> None:
+        while self._bytes >= _BATCH_BYTES or len(self._waiting) >= _BATCH_RECORDS:
+            self._room.clear()
+            await self._room.wait()
+        self._waiting.append(record)
+        self._bytes += len(record.content.value or b"")
+        self._arrived.set()
+
+    async def _write(self) -> None:
+        while True:
+            await self._arrived.wait()
+            batch, self._waiting, self._bytes = self._waiting, [], 0
+            self._arrived.clear()
+            self._room.set()
+            records = [self._read(record) for record in batch]
+            await persist("the rollup", lambda records=records: intake.take_in(self._database, self._topic, records))
+            for record in batch:
+                record.ack()
+
+    def _read(self, record: Fetched) -> intake.EventRecord:
+        # Faust drops buffered records when the group rebalances. An offset must never be stored past one.
+        reached = self._reached.get(record.partition, 0)
+        if record.follows > reached:
+            raise RuntimeError(f"partition {record.partition} jumped from offset {reached} to {record.offset}")
+        self._reached[record.partition] = max(reached, record.offset + 1)
+        events, problems = parse_events(record.content.value)
+        return intake.EventRecord(record.partition, record.offset, record.timestamp, record.content, events, problems)

@@ -1,0 +1,63 @@
+"""Keeps background loops alive through lost connections."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import TypeVar
+
+from ..schemas.errors import UnreachableError
+from ..schemas.retrying import backoff
+
+log = logging.getLogger("anabranch")
+Result = TypeVar("Result")
+Loop = Callable[[], Awaitable[object]]
+
+_LONGEST_PAUSE_SECONDS = 3.0
+
+
+async def persist(what: str, attempt: Callable[[], Awaitable[Result]]) -> Result:
+    """Tries until it works."""
+    failures = 0
+    while True:
+        began = time.monotonic()
+        try:
+            return await attempt()
+        except Exception as error:
+            failures = 1 if time.monotonic() - began > 30 else failures + 1
+            log.warning("%s failed and will be tried again: %s", what, error, exc_info=not _is_outage(error))
+            await asyncio.sleep(min(backoff(0.1, failures), _LONGEST_PAUSE_SECONDS))
+
+
+def every(seconds: float, step: Loop) -> Loop:
+    """A loop that pauses after each step that found nothing to do."""
+
+    async def loop() -> None:
+        while True:
+            if not await step():
+                await asyncio.sleep(seconds)
+
+    return loop
+
+
+@asynccontextmanager
+async def background(**loops: Loop) -> AsyncGenerator[None]:
+    """Runs each loop for the length of the block, starting it again whenever it ends."""
+
+    async def keep(name: str, loop: Loop) -> None:
+        while True:
+            await persist(name.replace("_", " "), loop)
+            await asyncio.sleep(0.1)
+
+    tasks = [asyncio.create_task(keep(name, loop), name=name) for name, loop in loops.items()]
+    try:
+        yield
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def _is_outage(error: Exception) -> bool:
+    return isinstance(error, UnreachableError | OSError)
