@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench install
+.PHONY: demo test lint bench install pin
 
 demo: install
 	$(BIN)/anabranch demo
@@ -23,3 +23,7 @@ install: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[local,dev]'
 	touch $@
+
+# Writes the versions in .venv as the ones that CI and images install.
+pin:
+	$(BIN)/pip freeze --exclude-editable > constraints.txt

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from .flows import Strict
 from .ids import Kind
@@ -44,7 +44,10 @@ class JobFilter(Strict):
 
 
 class JobQuery(JobFilter, Paging):
-    pass
+    @model_validator(mode="before")
+    @classmethod
+    def _blank_means_any(cls, query: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in query.items() if value != ""}
 
 
 class Progress(BaseModel):

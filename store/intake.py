@@ -10,6 +10,7 @@ from ..schemas.records import Content, Rejection
 from ..schemas.reports import Report, to_report
 from . import receivers, trees
 from .database import Connection, Database
+from .nodes import transpose
 from .rejected import reject
 
 _ADVANCE = """
@@ -21,26 +22,36 @@ _ADVANCE = """
 class EventRecord(NamedTuple):
     partition: int
     offset: int
+    follows: int
+    """Kafka holds nothing to read between this offset and the record's own."""
     timestamp: int
     content: Content
     events: list[Event]
     problems: list[str]
 
 
-async def read_offsets(database: Database, topic: str) -> dict[int, int]:
+async def read_offsets(database: Database | Connection, topic: str) -> dict[int, int]:
     rows = await database.fetch("select partition, next_offset from anabranch.rollup_offsets where topic = $1", topic)
     return {row["partition"]: row["next_offset"] for row in rows}
 
 
-async def take_in(database: Database, topic: str, records: Sequence[EventRecord]) -> None:
-    """Taking a record in twice changes nothing, so neither a retry nor a second rollup can do harm."""
+async def take_in(database: Database, topic: str, records: Sequence[EventRecord]) -> bool:
+    """Taking a record in twice changes nothing, so neither a retry nor a second rollup can do harm.
+
+    Passing one over would, so a batch that does not follow on from the stored offsets is refused: False.
+    """
     async with database.transaction() as connection:
+        stored, offsets = await read_offsets(connection, topic), dict[int, int]()
+        for record in records:
+            if record.follows > offsets.get(record.partition, stored.get(record.partition, 0)):
+                return False
+            offsets[record.partition] = record.offset + 1
         forest = await trees.lock(connection, {parse_root(e.root).id for record in records for e in record.events})
         reports, rejections = await _admit(connection, forest, topic, records)
         await trees.apply(connection, forest, reports)
         await reject(connection, rejections)
-        offsets = sorted({record.partition: record.offset + 1 for record in records}.items())
-        await connection.execute(_ADVANCE, topic, *zip(*offsets, strict=True))
+        await connection.execute(_ADVANCE, topic, *transpose(sorted(offsets.items())))
+    return True
 
 
 async def _admit(

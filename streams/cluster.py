@@ -9,6 +9,10 @@ from ..schemas.settings import Settings
 
 TIMEOUT_SECONDS = 15
 
+_log = logging.getLogger("anabranch.kafka")
+# A new broker says this to its first producers, which then ask again by themselves.
+_log.addFilter(lambda record: "Coordinator load in progress" not in record.getMessage())
+
 
 @dataclass(frozen=True)
 class Cluster:
@@ -30,7 +34,7 @@ class Cluster:
         return {
             "bootstrap.servers": self.settings.kafka,
             "client.id": "anabranch",
-            "logger": logging.getLogger("anabranch.kafka"),
+            "logger": _log,
             "log_level": 4,
             "reconnect.backoff.max.ms": 2000,
             "allow.auto.create.topics": False,

@@ -28,6 +28,8 @@ class Fetched(NamedTuple):
 class _Thread(driver.AIOKafkaConsumerThread):
     """Notes the gaps that Kafka itself leaves (transaction markers, aborted and expired records)."""
 
+    logger = driver.logger
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self.positions: dict[int, int] = {}
@@ -61,14 +63,18 @@ class _Thread(driver.AIOKafkaConsumerThread):
 
 
 class _Consumer(driver.Consumer):
+    logger = driver.logger
+
     def _new_consumer_thread(self) -> Any:
         return _Thread(self, loop=self.loop, beacon=self.beacon)
 
     async def seek_to_committed(self) -> dict[TP, int]:
         stored = await self.app.read_offsets()
-        offsets = {where: stored.get(where.partition, 0) for where in self.assignment()}
-        await self.seek_wait({self._new_topicpartition(*where): offset for where, offset in offsets.items()})
-        return offsets
+        ends = await self.highwaters(*(self._new_topicpartition(*where) for where in self.assignment()))
+        # An offset beyond the end belongs to an earlier topic of the same name.
+        offsets = {where: at if (at := stored.get(where.partition, 0)) <= end else 0 for where, end in ends.items()}
+        await self.seek_wait(offsets)
+        return {TP(*where): offset for where, offset in offsets.items()}
 
     def on_buffer_full(self, tp: TP) -> None:
         """A full buffer just holds the fetcher back. Faust would set the partition aside for up to a second."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import tempfile
+from functools import partial
 
 from ..schemas.events import parse_events
 from ..store import intake
@@ -23,17 +24,13 @@ class Rollup:
         self._waiting: list[Fetched] = []
         self._bytes = 0
         self._arrived, self._room = asyncio.Event(), asyncio.Event()
-        self._reached: dict[int, int] = {}
         with tempfile.TemporaryDirectory() as folder:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(run_stream(self._cluster, folder, self._read_offsets, self._enqueue))
                 tasks.create_task(self._write())
 
     async def _read_offsets(self) -> dict[int, int]:
-        stored = await persist("reading the rollup's offsets", lambda: intake.read_offsets(self._database, self._topic))
-        for partition, offset in stored.items():
-            self._reached[partition] = max(offset, self._reached.get(partition, 0))
-        return stored
+        return await persist("reading the offsets", partial(intake.read_offsets, self._database, self._topic))
 
     async def _enqueue(self, record: Fetched) -> None:
         while self._bytes >= _BATCH_BYTES or len(self._waiting) >= _BATCH_RECORDS:
@@ -49,16 +46,9 @@ class Rollup:
             batch, self._waiting, self._bytes = self._waiting, [], 0
             self._arrived.clear()
             self._room.set()
-            records = [self._read(record) for record in batch]
-            await persist("the rollup", lambda records=records: intake.take_in(self._database, self._topic, records))
+            records = [intake.EventRecord(*record[:5], *parse_events(record.content.value)) for record in batch]
+            if not await persist("the rollup", partial(intake.take_in, self._database, self._topic, records)):
+                # Faust drops buffered records when the group rebalances, and a database can be restored.
+                raise RuntimeError("the stream is ahead of the offsets in PostgreSQL, and starts again from them")
             for record in batch:
                 record.ack()
-
-    def _read(self, record: Fetched) -> intake.EventRecord:
-        # Faust drops buffered records when the group rebalances. An offset must never be stored past one.
-        reached = self._reached.get(record.partition, 0)
-        if record.follows > reached:
-            raise RuntimeError(f"partition {record.partition} jumped from offset {reached} to {record.offset}")
-        self._reached[record.partition] = max(reached, record.offset + 1)
-        events, problems = parse_events(record.content.value)
-        return intake.EventRecord(record.partition, record.offset, record.timestamp, record.content, events, problems)

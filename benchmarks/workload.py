@@ -1,0 +1,10 @@
+"""The shape of the work that every contender does."""
+
+SOURCES, MESSAGES = 10, 100
+RECEIVERS = "first", "second", "third"
+SUBJOBS_PER_TREE = SOURCES * MESSAGES * len(RECEIVERS)
+
+
+def payload(number: int) -> dict[str, object]:
+    """About 200 bytes of JSON, different each time."""
+    return {"id": number, "name": f"{hash((number, 1)) % 2**64:016x}" * 10, "amount": 1.5}

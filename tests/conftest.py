@@ -1,0 +1,90 @@
+import asyncio
+import contextlib
+import itertools
+from urllib.parse import urlsplit
+
+import asyncpg
+import pytest
+from hypothesis import HealthCheck, settings
+from support.system import System
+
+from anabranch.services.local.stack import local_stack
+from anabranch.store.database import connect
+from anabranch.store.migrate import migrate
+
+settings.register_profile("fixed", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("fixed")
+
+numbers = itertools.count()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--stack", choices=["local", "containers"], default="local", help="where Kafka and PostgreSQL run")
+
+
+class Servers:
+    def __init__(self, kafka, database):
+        self.kafka, self.database = kafka, database
+
+    def url(self, name):
+        return urlsplit(self.database)._replace(path=f"/{name}").geturl()
+
+    async def create_database(self, template="migrated", name=None):
+        name = name or f"test_{next(numbers)}"
+        admin = await asyncpg.connect(self.database)
+        await admin.execute(f"create database {name} template {template}")
+        await admin.close()
+        return self.url(name)
+
+
+@contextlib.contextmanager
+def containers():
+    from testcontainers.kafka import KafkaContainer
+    from testcontainers.postgres import PostgresContainer
+
+    kafka = KafkaContainer("confluentinc/cp-kafka:7.9.0").with_kraft()
+    kafka.with_env("KAFKA_GROUP_MIN_SESSION_TIMEOUT_MS", "1000").with_env("KAFKA_AUTO_CREATE_TOPICS_ENABLE", "false")
+    kafka.with_env("KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR", "1")
+    kafka.with_env("KAFKA_TRANSACTION_STATE_LOG_MIN_ISR", "1")
+    with kafka, PostgresContainer("postgres:18", driver=None) as postgres:
+        yield Servers(kafka.get_bootstrap_server(), postgres.get_connection_url())
+
+
+@pytest.fixture(scope="session")
+def servers(request):
+    async def make_template(servers):
+        async with connect(await servers.create_database("template0", "migrated")) as database:
+            await migrate(database)
+
+    with (containers if request.config.getoption("--stack") == "containers" else local_stack)() as stack:
+        servers = Servers(stack.kafka, stack.database)
+        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+            runner.run(make_template(servers))
+        yield servers
+
+
+@pytest.fixture
+async def database(servers):
+    """An empty, migrated database with no service on it."""
+    async with connect(await servers.create_database()) as database:
+        yield database
+
+
+@pytest.fixture
+async def bare(servers, tmp_path):
+    """A deployment of the test's own, with no service started."""
+    async with System.create(servers, tmp_path, f"test{next(numbers)}") as system:
+        yield system
+
+
+@pytest.fixture(scope="session")
+async def system(servers, tmp_path_factory):
+    """Every service and a worker for `support/apps/main.py`, shared by the tests that break nothing."""
+    async with System.create(servers, tmp_path_factory.mktemp("shared"), "shared") as system:
+        await system.start("api", "rollup", "dispatcher", worker="main")
+        yield system
+
+
+@pytest.fixture
+def client(system):
+    return system.client

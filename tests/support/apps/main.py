@@ -1,0 +1,110 @@
+"""Flows that publish what they are given, and receivers that do what each message says."""
+
+import asyncio
+import contextlib
+import time
+from datetime import date
+
+from probes import is_open, note, wait_at, write
+from pydantic import BaseModel
+
+from anabranch.sdk import AnabranchError, App, Job, Message, PermanentError, Skip
+
+app = App()
+
+
+@app.flow("publish")
+async def publish(job: Job, messages: list, channel: str = "scripted", then: str | None = None):
+    async with job.source("registry", channel=channel) as source:
+        for message in messages:
+            await source.publish(message, key=message.get("key") if isinstance(message, dict) else None)
+        if then:
+            raise ValueError(then)
+    return {"published": source.messages}
+
+
+@app.flow("oversized")
+async def oversized(job: Job, catch: bool):
+    async with job.source("registry", channel="scripted") as source:
+        await source.publish({})
+        with contextlib.suppress(*[AnabranchError] * catch):
+            await source.publish("x" * 1_000_001)
+
+
+@app.flow("plain")
+def plain(job: Job, day: date, count: int = 2):
+    with job.source("registry", channel="raw") as source:
+        for number in range(count):
+            source.publish(f"<day n='{number}'>{day:%d.%m.%Y}</day>".encode())
+    job.metadata["weekday"] = day.isoweekday()
+
+
+@app.flow("fails-until", max_attempts=2)
+async def fails_until(job: Job, gate: str):
+    write(root=job.id, attempt=job.attempt)
+    async with job.source("registry", channel="scripted") as source:
+        await source.publish({})
+    if not is_open(gate):
+        raise ConnectionError("the registry is down")
+
+
+@app.flow("forgets-to-close")
+async def forgets_to_close(job: Job):
+    await job.source("registry", channel="scripted").__aenter__()
+
+
+async def follow_script(receiver, message):
+    note(receiver, message, data=message.data)
+    script = message.data.get(receiver, {})
+    if gate := script.get("wait"):
+        await wait_at(gate)
+    if children := script.get("publish"):
+        async with message.source("nested", channel="scripted") as source:
+            for child in children:
+                await source.publish(child)
+    if message.attempt <= script.get("flaky", 0):
+        raise ConnectionError("the target hung up")
+    if "refuse" in script and not is_open(script.get("until")):
+        raise PermanentError(script["refuse"])
+    if "skip" in script:
+        raise Skip(script["skip"])
+    if "exit" in script:
+        raise SystemExit(3)
+    return script.get("result")
+
+
+@app.receiver("crm", channel="scripted", backoff=0.01)
+async def crm(message: Message):
+    return await follow_script("crm", message)
+
+
+@app.receiver("erp", channel="scripted", backoff=0.01)
+async def erp(message: Message):
+    return await follow_script("erp", message)
+
+
+class Person(BaseModel):
+    id: int
+
+
+@app.receiver("typed", channel="typed")
+def typed(message: Message[Person]):
+    note("typed", message, id_type=type(message.data.id).__name__)
+
+
+@app.receiver("raw", channel="raw")
+async def raw(message: Message[bytes]):
+    note("raw", message, data=message.data.decode())
+
+
+@app.receiver("hasty", channel="hasty", timeout=0.2, max_attempts=2, backoff=0)
+async def hasty(message: Message):
+    await asyncio.Event().wait()
+
+
+@app.receiver("stuck", channel="stuck", timeout=0.2, max_attempts=1)
+def stuck(message: Message):
+    note("stuck", message, phase="begin")
+    while not is_open(message.data["gate"]):
+        time.sleep(0.02)
+    note("stuck", message, phase="end")

@@ -1,0 +1,106 @@
+"""The executor and the window of uncommitted records, with no broker."""
+
+import asyncio
+import random
+from collections import defaultdict
+
+from hypothesis import given
+from hypothesis import strategies as st
+from support.system import until
+
+from anabranch.schemas.flows import ReceiverSpec
+from anabranch.services.worker.clock import Clock
+from anabranch.services.worker.executor import Executor, Task
+from anabranch.streams.window import Window
+
+
+class Numbered(Task):
+    def __init__(self, number, key, urgency=0):
+        super().__init__(key, urgency)
+        self.number = number
+
+
+class Recorder:
+    def __init__(self):
+        self.ended = []
+
+    def slow(self, task, started):
+        pass
+
+    def succeeded(self, task, result, started, ended):
+        self.ended.append(task.number)
+
+    def failed(self, task, status, error, started, ended):
+        if status != "retry":
+            self.ended.append(task.number)
+
+
+def executor_for(handler, **policy):
+    recorder = Recorder()
+    return Executor(handler, recorder, ReceiverSpec(channel="c", **policy), Clock()), recorder.ended
+
+
+async def test_keys_keep_their_order_through_retries_within_the_concurrency():
+    chance, running, seen, most = random.Random(1), set(), defaultdict(list), 0
+
+    async def handler(task):
+        nonlocal most
+        key = task.key or task.number
+        seen[key].append((task.number, key in running))
+        running.add(key)
+        most = max(most, len(running))
+        await asyncio.sleep(chance.choice([0, 0.001]))
+        running.discard(key)
+        if chance.random() < 0.3:
+            raise ValueError
+
+    executor, ended = executor_for(handler, concurrency=8, backoff=0.001)
+    tasks = [Numbered(n, chance.choice([None, *(b"%d" % key for key in range(20))])) for n in range(2000)]
+    for first in range(0, 2000, 100):
+        executor.submit(tasks[first : first + 100])
+        await asyncio.sleep(0)
+    await until(lambda: len(ended) == 2000)
+    await executor.stop(1)
+    assert (sorted(ended), most) == (list(range(2000)), 8)
+    assert all(calls == sorted(calls) and not any(overlap for _, overlap in calls) for calls in seen.values())
+
+
+async def test_a_key_in_backoff_holds_no_lane():
+    async def handler(task):
+        if task.number == 0:
+            raise ValueError
+
+    executor, ended = executor_for(handler, concurrency=1, backoff=300)
+    executor.submit([Numbered(0, b"a"), Numbered(1, b"a"), Numbered(2, b"b")])
+    await until(lambda: ended)
+    await executor.stop(1)
+    assert ended == [2]
+
+
+async def test_retries_go_ahead_of_the_backlog_and_of_their_keys_the_higher_priority_first():
+    async def handler(task):
+        pass
+
+    executor, ended = executor_for(handler, concurrency=1)
+    executor.submit([Numbered(0, b"a"), Numbered(1, b"b"), Numbered(2, b"b")])
+    executor.submit([Numbered(3, b"b", 1), Numbered(4, b"b", 1), Numbered(5, None, 9)])
+    await until(lambda: len(ended) == 6)
+    await executor.stop(1)
+    assert ended == [5, 3, 4, 0, 1, 2]
+
+
+@given(st.sets(st.integers(0, 200), min_size=1), st.data())
+def test_each_owner_of_a_partition_gets_exactly_the_records_that_are_not_settled(offsets, data):
+    checkpoint, unsettled = (0, ""), set(offsets)
+    for _ in range(4):
+        window = Window(*checkpoint)
+        ahead = sorted(offset for offset in offsets if offset >= checkpoint[0])
+        read = ahead[: data.draw(st.integers(0, len(ahead)))]
+        given_out = [offset for offset in read if window.add(offset, 10)]
+        assert given_out == [offset for offset in read if offset in unsettled]
+        for offset in given_out:
+            if data.draw(st.booleans()):
+                window.settle(offset)
+                unsettled.remove(offset)
+        checkpoint = window.checkpoint()
+        assert all(offset >= checkpoint[0] for offset in unsettled)

@@ -1,0 +1,140 @@
+"""The fold, alone and in PostgreSQL, against a plain recount."""
+
+import asyncio
+import itertools
+import json
+from collections import Counter
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.histories import deliveries, histories, recount
+
+from anabranch.schemas.changes import unpack_changes
+from anabranch.schemas.events import parse_events
+from anabranch.schemas.fold import Forest, fold
+from anabranch.schemas.ids import JobId, RootRef, locate, parse_root
+from anabranch.schemas.jobs import JobQuery, JobRequest, StatusChange
+from anabranch.schemas.records import Content
+from anabranch.schemas.reports import to_report
+from anabranch.schemas.status import FINAL, STATUSES
+from anabranch.schemas.tally import count
+from anabranch.schemas.tree import Leaf, Root
+from anabranch.store import intake, outbox, retries
+from anabranch.store.database import connect
+from anabranch.store.listing import list_jobs
+from anabranch.store.starts import start_jobs
+
+offsets = itertools.count()
+
+
+def parse(root, batch):
+    events, problems = parse_events(json.dumps([e | {"root": str(RootRef(root, e["root"]))} for e in batch]).encode())
+    assert problems == []
+    return events
+
+
+def expected(root, events):
+    def job_id(key):
+        return JobId(*locate(str(RootRef(root, key[0])), key[1]).id[:2], *key[2:]) if key else JobId(root)
+
+    return {job_id(key): value for key, value in recount(events).items()}
+
+
+class Memory:
+    """A whole tree, folded with no database."""
+
+    def __init__(self):
+        self.root = Root(JobId(1), status="running", version=1)
+        self.forest = Forest(roots={1: self.root})
+
+    def apply(self, batch):
+        folded = fold(self.forest, [to_report(event, 0, None) for event in parse(1, batch)])
+        for report in folded.fresh:
+            for seq, *_ in report.rows:
+                job = JobId(1, report.place.id.source, report.receiver, seq)
+                assert job not in self.forest.leaves
+                self.forest.leaves[job] = Leaf(job, report.outcome, "done", 1)
+
+    def state(self):
+        nodes = self.root, *self.forest.sources.values(), *self.forest.leaves.values()
+        return {n.id: (n.status, +Counter({each: count(n.descendants, each) for each in STATUSES})) for n in nodes}
+
+
+@settings(max_examples=500)
+@given(st.data())
+def test_any_order_and_duplication_folds_to_the_recount_at_every_step(data):
+    tree, seen = Memory(), []
+    for batch in data.draw(deliveries(data.draw(histories()))):
+        tree.apply(batch)
+        seen += batch
+        assert tree.state() == expected(1, seen)
+
+
+@settings(max_examples=300)
+@given(st.data())
+def test_without_redelivery_a_root_is_final_only_once_every_ending_has_arrived(data):
+    events = data.draw(histories(clean=True))
+    data.draw(st.randoms(use_true_random=True)).shuffle(events)
+    endings = [event for event in events if "done" in event or event.get("status") in FINAL]
+    tree = Memory()
+    for event in events:
+        tree.apply([event])
+        endings = [ending for ending in endings if ending is not event]
+        assert (tree.root.status in FINAL) == (not endings)
+
+
+@pytest.fixture(scope="module")
+def stored(servers):
+    """Hypothesis drives plain functions, so this database has a loop of its own."""
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        opening = connect(runner.run(servers.create_database()))
+        loop = runner.get_loop()
+        yield loop.run_until_complete, loop.run_until_complete(opening.__aenter__())
+        loop.run_until_complete(opening.__aexit__(None, None, None))
+
+
+@settings(max_examples=150)
+@given(st.data())
+def test_the_database_and_the_status_changes_end_as_the_recount_does(stored, data):
+    run, database = stored
+    events = data.draw(histories())
+    run(check_in_database(database, events, data.draw(deliveries(events))))
+
+
+async def check_in_database(database, events, batches):
+    [job] = await start_jobs(database, [JobRequest(flow="f", external=True)])
+    root, runs = parse_root(job.id).id, 0
+    for batch in batches:
+        while runs < max(event["root"] for event in batch):  # Only the platform begins a run.
+            runs += await retries.rerun_root(database, Root(JobId(root), generation=runs))
+        record = intake.EventRecord(0, next(offsets), 0, 0, Content(key=None, value=None), parse(root, batch), [])
+        assert await intake.take_in(database, "events", [record])
+
+    jobs, cursor = [], None
+    while not jobs or cursor:
+        page = await list_jobs(database, JobQuery(root_id=job.id, limit=17, cursor=cursor))
+        jobs, cursor = jobs + page.items, page.next
+    assert len({job.id for job in jobs}) == len(jobs)
+    assert {JobId.parse(job.id): (job.status, +Counter(job.counts)) for job in jobs} == expected(root, events)
+
+    published = {}
+    while True:
+        async with outbox.take(database) as entries:
+            values = [value for entry in entries for _, values in unpack_changes(entry.body) for value in values]
+        for change in map(StatusChange.model_validate_json, values):
+            assert (change.previous, change.version - 1) == published.get(change.job_id, (None, 0))
+            published[change.job_id] = change.status, change.version
+        if not entries:
+            break
+    assert published == {job.id: (job.status, job.version) for job in jobs}
+
+
+async def test_a_batch_that_passes_over_a_record_is_refused(database):
+    def record(offset, follows):
+        return intake.EventRecord(0, offset, follows, 0, Content(key=None, value=None), [], [])
+
+    assert await intake.take_in(database, "events", [record(0, 0), record(3, 1)])
+    assert not await intake.take_in(database, "events", [record(5, 5)])
+    assert not await intake.take_in(database, "events", [record(4, 4), record(6, 6)])
+    assert await intake.read_offsets(database, "events") == {0: 4}

@@ -1,0 +1,74 @@
+"""An operator's retry."""
+
+import pytest
+
+from anabranch.sdk import AnabranchError
+
+
+async def test_retrying_a_root_runs_exactly_its_failed_leaves_at_their_receiver(system):
+    bad = {13, 70, 71, 200, 333, 404, 499}
+    script = {"crm": {"refuse": "locked", "until": "seven"}}
+    job = await system.run("publish", messages=[{"key": str(n)} | (script if n in bad else {}) for n in range(500)])
+    assert (job.status, job.counts["error"], job.error) == ("error", 8, "subjobs failed: 7 at crm")
+
+    system.open_gate("seven")
+    retried = await system.client.retry(job.id)
+    assert (retried.retried, retried.refused) == (7, {})
+    job = await system.client.wait(job.id)
+
+    assert (job.status, job.counts["done"], job.error) == ("done", 1001, None)
+    assert sorted((e["receiver"], e["seq"]) for e in system.ledger(job.id)[1000:]) == [("crm", n) for n in sorted(bad)]
+    seen = [
+        (change["status"], change["version"]) for change in await system.changes(job.id) if change["kind"] == "main"
+    ]
+    assert seen[-3:] == [("error", 3), ("running", 4), ("done", 5)]
+
+
+async def test_a_done_subjob_can_be_retried_and_takes_its_root_with_it(system):
+    job = await system.run("publish", messages=[{"key": "again"}])
+    [leaf] = await system.jobs(root_id=job.id, receiver="erp")
+    await system.client.retry(leaf.id)
+    job = await system.client.wait(job.id)
+    assert (job.status, job.version, job.counts["done"]) == ("done", 5, 3)
+    assert [entry["id"] for entry in system.ledger(job.id) if entry["receiver"] == "erp"] == [leaf.id] * 2
+
+
+async def test_a_tree_with_nothing_failed_has_nothing_to_retry_unless_told_to_rerun(system):
+    job = await system.run("publish", messages=[{}])
+    assert (await system.client.retry(job.id)).retried == 0
+    assert (await system.client.retry(job.id, rerun=True)).retried == 1
+    job = await system.client.wait(job.id)
+    assert (job.status, job.run, job.counts["done"], len(system.ledger(job.id))) == ("done", 1, 3, 4)
+
+
+async def test_a_flow_that_failed_runs_again_and_only_its_latest_sources_count(system):
+    job = await system.run("fails-until", gate="registry")
+    assert (job.status, job.attempt, job.error) == ("error", 2, "ConnectionError: the registry is down")
+
+    system.open_gate("registry")
+    await system.client.retry(job.id)
+    job = await system.client.wait(job.id)
+    assert (job.status, job.attempt, job.root, job.counts["done"]) == ("done", 1, f"{job.id}.2", 3)
+    assert [entry["attempt"] for entry in system.ledger(job.id) if "receiver" not in entry] == [1, 2, 1]
+
+
+async def test_a_message_that_a_later_one_has_overtaken_is_retried_only_by_force(system):
+    old = await system.run("publish", messages=[{"key": "customer-9", "crm": {"refuse": "no", "until": "forced"}}])
+    await system.run("publish", messages=[{"key": "customer-9"}])
+    system.open_gate("forced")
+
+    with pytest.raises(AnabranchError) as refusal:
+        await system.client.retry(old.id)
+    assert (refusal.value.code, (await system.client.job(old.id)).status) == ("overtaken", "error")
+    await system.client.retry(old.id, force=True)
+    assert (await system.client.wait(old.id)).status == "done"
+
+
+async def test_the_others_are_retried_when_one_is_overtaken(system):
+    failing = {"crm": {"refuse": "no", "until": "partly"}}
+    job = await system.run("publish", messages=[{"key": "p1"} | failing, {"key": "p1"}, *[{"key": "p2"} | failing] * 2])
+    system.open_gate("partly")
+    retried = await system.client.retry(job.id)
+    assert (retried.retried, retried.refused) == (2, {"overtaken": 1})
+    assert (await system.client.wait(job.id)).receivers["crm"].counts == {"done": 3, "error": 1}
+    assert [entry["seq"] for entry in system.ledger(job.id)[8:]] == [2, 3]
