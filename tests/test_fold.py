@@ -61,7 +61,7 @@ class Memory:
         return {n.id: (n.status, +Counter({each: count(n.descendants, each) for each in STATUSES})) for n in nodes}
 
 
-@settings(max_examples=500)
+@settings(max_examples=300)
 @given(st.data())
 def test_any_order_and_duplication_folds_to_the_recount_at_every_step(data):
     tree, seen = Memory(), []

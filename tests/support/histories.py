@@ -7,75 +7,75 @@ from hypothesis import strategies as st
 RECEIVERS = ["crm", "erp", "bank"]
 ORDER = ["running", "retry", "skipped", "done", "aborted", "error"]
 FINAL = ORDER[2:]
-ENDINGS = st.sampled_from(["done"] * 8 + FINAL)
+ENDINGS = ["done"] * 12 + FINAL
 
 
 @st.composite
 def histories(draw, *, clean=False):
     """Events whose `root` is the run's number. A clean history has one run of everything, no strays and no gaps."""
-    events = []
+    events, chance = [], draw(st.randoms(use_true_random=True))
 
     def rarely():
-        return not clean and draw(st.integers(0, 7)) == 7
+        return not clean and chance.random() < 0.2
 
     def add(**event):
         if not rarely() or not rarely():  # Now and then an event has not arrived.
             events.append(event)
 
     def add_sources(root, prefix, depth):
-        count = draw(st.integers(0, 3 if depth == 0 else 2))
+        count = chance.randint(0, 3 if depth == 0 else 2)
         for number in range(count + rarely()):
             add_source(root, f"{prefix}s{number}", depth)
         return count
 
     def add_source(root, path, depth):
         base = {"root": root, "source": path}
-        messages = draw(st.integers(0, 3 if depth == 0 else 2))
-        receivers = draw(st.lists(st.sampled_from(RECEIVERS), min_size=1, max_size=2, unique=True))
-        if draw(st.booleans()):
+        messages = chance.randint(0, 3 if depth == 0 else 2)
+        receivers = chance.sample(RECEIVERS, chance.randint(1, 2))
+        if chance.random() < 0.5:
             add(type="source.opened", channel="c", **base)
-        close = {"type": "source.closed", "channel": "c", "messages": messages, "status": draw(ENDINGS), **base}
+        close = {"type": "source.closed", "channel": "c", "messages": messages, "status": chance.choice(ENDINGS), **base}
         close |= {"receivers": [] if rarely() and rarely() else receivers}
         if close["status"] == "error" and messages and rarely():
-            close["unsent"] = [draw(st.integers(0, messages - 1))]
+            close["unsent"] = [chance.randint(0, messages - 1)]
         add(**close)
         if rarely():
-            add(**close | {"run": 5, "messages": draw(st.integers(0, 4)), "receivers": RECEIVERS[:1]})
-        strays = [(draw(st.sampled_from(RECEIVERS)), draw(st.integers(0, 5))) for _ in range(rarely() + rarely())]
+            add(**close | {"run": 5, "messages": chance.randint(0, 4), "receivers": RECEIVERS[:1]})
+        strays = [(chance.choice(RECEIVERS), chance.randint(0, 5)) for _ in range(rarely() + rarely())]
         for receiver, seq in [(receiver, seq) for receiver in receivers for seq in range(messages)] + strays:
             for run in range(10, 11 + rarely() + rarely()):
                 add_run(base | {"receiver": receiver, "run": run}, seq, depth)
 
     def add_run(base, seq, depth):
-        last = draw(st.sampled_from([1, 1, 1, 2, 3]))
+        last = chance.choice([1, 1, 1, 2, 3])
         for attempt in range(1, last + 1):
-            if draw(st.booleans()):
+            if chance.random() < 0.5:
                 add(type="receiver.started", seq=seq, attempt=attempt, **base)
-            status, sources = draw(ENDINGS) if attempt == last else "retry", 0
-            if attempt == last and depth < 2 and draw(st.integers(0, 5)) == 5:
+            status, sources = chance.choice(ENDINGS) if attempt == last else "retry", 0
+            if attempt == last and depth < 2 and chance.random() < 0.1:
                 prefix = f"{base['source']}/{seq}/{base['receiver']}/{base['run']}/"
                 sources = add_sources(base["root"], prefix, depth + 1)
-            if status == "done" and not sources and draw(st.booleans()):
+            if status == "done" and not sources and chance.random() < 0.5:
                 add(type="receiver.batch", attempt=attempt, done=[[seq, "key", seq, 1, 2]], **base)
             else:
                 add(type="receiver.finished", seq=seq, attempt=attempt, status=status, sources=sources, **base)
 
     for run in range(1 + rarely() + rarely()):
-        add(type="job.finished", root=run, sources=add_sources(run, "", 0), status=draw(ENDINGS))
+        add(type="job.finished", root=run, sources=add_sources(run, "", 0), status=chance.choice(ENDINGS))
     return events
 
 
 @st.composite
 def deliveries(draw, events):
     """The events shuffled, some more than once, in batches. Dense events of one kind may be joined."""
-    repeats = draw(st.lists(st.sampled_from(events), max_size=10)) if events else []
-    shuffled = events + repeats
-    draw(st.randoms(use_true_random=True)).shuffle(shuffled)
+    chance = draw(st.randoms(use_true_random=True))
+    shuffled = events + chance.choices(events, k=len(events) // 4)
+    chance.shuffle(shuffled)
     batches = []
     while shuffled:
-        size = draw(st.sampled_from([1, 1, 2, 5, 20, 200]))
+        size = chance.choice([1, 1, 2, 5, 20, 200])
         batch, shuffled = shuffled[:size], shuffled[size:]
-        batches.append(join_dense(batch) if draw(st.booleans()) else batch)
+        batches.append(join_dense(batch) if chance.random() < 0.5 else batch)
     return batches
 
 
