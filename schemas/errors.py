@@ -18,6 +18,15 @@ class UnauthorizedError(AnabranchError):
     http_status = 401
 
 
+class ForbiddenError(AnabranchError):
+    code = "forbidden"
+    http_status = 403
+
+
+class KeyReusedError(InvalidError):
+    code = "idempotency_key_reused"
+
+
 class NotFoundError(AnabranchError):
     code = "not_found"
     http_status = 404

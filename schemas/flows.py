@@ -3,20 +3,17 @@
 from datetime import datetime
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
+from .access import DEFAULT_DEPARTMENT
 from .limits import Name, Seconds
-
-
-class Strict(BaseModel):
-    """A request: a misspelt field is refused, not dropped."""
-
-    model_config = ConfigDict(extra="forbid")
+from .paging import Strict
 
 
 class FlowSpec(Strict):
     """One version of a flow."""
 
+    department: Name = DEFAULT_DEPARTMENT
     parameters: dict[str, Any] = Field(default={"type": "object"}, description="A JSON Schema for a job's `params`.")
     max_attempts: int = Field(default=1, ge=1, le=1000, description="Above 1, it says that a restart is safe.")
 
@@ -28,6 +25,7 @@ class Flow(FlowSpec):
 
 class ReceiverSpec(Strict):
     channel: Name
+    department: Name = DEFAULT_DEPARTMENT
     concurrency: int = Field(default=64, ge=1, le=10_000, description="Messages in hand at once, per worker.")
     max_attempts: int = Field(default=3, ge=1, le=1000)
     backoff: float = Field(default=1, ge=0, le=300, description="Seconds before the second attempt; it then doubles.")

@@ -1,27 +1,16 @@
 """Jobs as the API takes and shows them."""
 
 from datetime import datetime
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field
 
-from .flows import Strict
 from .ids import Kind
-from .limits import PAGE_ITEMS, Label, Name, Priority
+from .limits import Label, Name, Priority
+from .paging import Paging, Query, Strict
 from .status import FINAL, Status
 
 Launch = Literal["manual", "schedule", "queue", "activator", "event", "subjob"]
-Item = TypeVar("Item")
-
-
-class Page(BaseModel, Generic[Item]):
-    items: list[Item]
-    next: str | None = Field(description="The `cursor` of the next page, or null on the last.")
-
-
-class Paging(Strict):
-    limit: int = Field(default=100, ge=1, le=PAGE_ITEMS)
-    cursor: str | None = None
 
 
 class JobRequest(Strict):
@@ -34,7 +23,7 @@ class JobRequest(Strict):
     metadata: dict[str, Any] = {}
 
 
-class JobFilter(Strict):
+class JobFilter(Query):
     root_id: str | None = None
     parent_id: str | None = None
     status: Status | None = None
@@ -44,10 +33,7 @@ class JobFilter(Strict):
 
 
 class JobQuery(JobFilter, Paging):
-    @model_validator(mode="before")
-    @classmethod
-    def _blank_means_any(cls, query: dict[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in query.items() if value != ""}
+    pass
 
 
 class Progress(BaseModel):

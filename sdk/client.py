@@ -1,50 +1,25 @@
 """The HTTP API from Python."""
 
 import asyncio
-import os
 import threading
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
-from urllib.parse import quote
+from typing import Any, Self
 
-from pydantic_core import from_json
-
-from ..schemas.defaults import DEFAULT_URL
-from ..schemas.errors import ApiError, SetupError, UnreachableError
 from ..schemas.flows import Flow, Receiver
-from ..schemas.jobs import JobInfo, Page, Retried
-from ..schemas.limits import WAIT_SECONDS
-from ..schemas.values import describe, encode
+from ..schemas.jobs import JobInfo, Retried
+from ..schemas.paging import Page
+from .access import AccessCalls
 from .blocking import Blocking
 
-if TYPE_CHECKING:
-    import aiohttp
 
-
-class Client:
+class Client(
+    AccessCalls,
+):
     """`url` and `token` default to ANABRANCH_URL and ANABRANCH_TOKEN. Use it in `async with`, or `close` it.
 
     Every refusal raises an `AnabranchError`, whose `code` is the API's.
     """
-
-    def __init__(self, url: str | None = None, token: str | None = None) -> None:
-        self.url = (url or os.environ.get("ANABRANCH_URL") or DEFAULT_URL).rstrip("/")
-        self._token = (token or os.environ.get("ANABRANCH_TOKEN", "")).strip()
-        if not self._token:
-            raise SetupError("give a token, or set ANABRANCH_TOKEN (`anabranch dev` writes a file `env` that has it)")
-        self._session: aiohttp.ClientSession | None = None
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
-
-    async def close(self) -> None:
-        if self._session:
-            await self._session.close()
-            self._session = None
 
     async def start(self, flow: str, params: Mapping[str, Any] | None = None, **options: Any) -> JobInfo:
         """Starts a main job. The options are `priority`, `robot`, `group`, `external` and `metadata`."""
@@ -100,30 +75,6 @@ class Client:
 
     async def retire_receiver(self, name: str) -> None:
         await self._call("DELETE", "receivers", name)
-
-    async def _call(self, method: str, *path: str, body: Any = None, query: Mapping[str, Any] | None = None) -> bytes:
-        import aiohttp  # Slow to import, and a worker's app may never need it.
-
-        if self._session is None:
-            self._session = aiohttp.ClientSession(
-                headers={"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"},
-                timeout=aiohttp.ClientTimeout(sock_connect=10, sock_read=WAIT_SECONDS + 30),
-                connector=aiohttp.TCPConnector(limit=0),
-            )
-        url = f"{self.url}/api/v1/{'/'.join(quote(step, safe='') for step in path)}"
-        params = {name: str(value) for name, value in (query or {}).items() if value is not None}
-        try:
-            data = None if body is None else encode(body)
-            async with self._session.request(method, url, params=params, data=data) as response:
-                content = await response.read()
-        except (aiohttp.ClientError, TimeoutError) as error:
-            raise UnreachableError(f"the API at {self.url} (ANABRANCH_URL): {describe(error)}") from error
-        if response.status < 400:
-            return content
-        if response.content_type != "application/problem+json":
-            raise ApiError(response.status, "unreachable", f"{url} answered {response.status} {response.reason}")
-        problem = from_json(content)
-        raise ApiError(response.status, problem["code"], problem["detail"])
 
 
 class BlockingClient(Blocking):

@@ -4,7 +4,8 @@ from typing import Any
 
 from ..schemas.errors import InvalidError, JobNotFoundError
 from ..schemas.ids import JobId, Kind
-from ..schemas.jobs import JobFilter, JobInfo, JobQuery, Page
+from ..schemas.jobs import JobFilter, JobInfo, JobQuery
+from ..schemas.paging import Page
 from .database import Database
 from .views import SELECT, describe_rows
 

@@ -12,7 +12,9 @@ from anabranch.services.local.stack import local_stack
 from anabranch.store.database import connect
 from anabranch.store.migrate import migrate
 
-settings.register_profile("fixed", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck), report_multiple_bugs=False)
+settings.register_profile(
+    "fixed", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck), report_multiple_bugs=False
+)
 settings.load_profile("fixed")
 
 numbers = itertools.count()

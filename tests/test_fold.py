@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from support.histories import deliveries, histories, recount
 
 from anabranch.schemas.changes import unpack_changes
+from anabranch.schemas.describe import describe_job
 from anabranch.schemas.events import parse_events
 from anabranch.schemas.fold import Forest, fold
 from anabranch.schemas.ids import JobId, RootRef, locate, parse_root
@@ -104,19 +105,19 @@ def test_the_database_and_the_status_changes_end_as_the_recount_does(stored, dat
 
 async def check_in_database(database, events, batches):
     [job] = await start_jobs(database, [JobRequest(flow="f", external=True)])
-    root, runs = parse_root(job.id).id, 0
+    root, runs, seen, jobs, memory = parse_root(job.id).id, 0, [], [job], Memory()
     for batch in batches:
         while runs < max(event["root"] for event in batch):  # Only the platform begins a run.
             runs += await retries.rerun_root(database, Root(JobId(root), generation=runs))
         record = intake.EventRecord(0, next(offsets), 0, 0, Content(key=None, value=None), parse(root, batch), [])
         assert await intake.take_in(database, "events", [record])
 
-    jobs, cursor = [], None
-    while not jobs or cursor:
-        page = await list_jobs(database, JobQuery(root_id=job.id, limit=17, cursor=cursor))
-        jobs, cursor = jobs + page.items, page.next
-    assert len({job.id for job in jobs}) == len(jobs)
-    assert {JobId.parse(job.id): (job.status, +Counter(job.counts)) for job in jobs} == expected(root, events)
+        seen += batch
+        jobs = (await list_jobs(database, JobQuery(root_id=job.id, limit=1000))).items
+        assert {JobId.parse(job.id): (job.status, +Counter(job.counts)) for job in jobs} == expected(root, seen)
+        memory.apply(batch)
+        whole = describe_job(memory.root, 0, flow="f", created=0, attempt=1, department="d", priority=5)
+        assert jobs[0].receivers == whole.receivers, "loading a part of the tree must be as good as having it all"
 
     published = {}
     while True:

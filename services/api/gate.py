@@ -2,49 +2,71 @@
 
 import hmac
 from codecs import BOM_UTF8
+from contextlib import suppress
 from typing import Any
 
 from fastapi import Request
 from pydantic_core import from_json
 from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ...schemas.errors import AnabranchError, InvalidError, TooLargeError, UnauthorizedError
+from ...schemas.access import FIRST_ADMIN, Caller
+from ...schemas.errors import AnabranchError, InvalidError, TooLargeError, UnauthorizedError, UnreachableError
 from ...schemas.limits import BODY_BYTES, JSON_DEPTH
+from ...store import audit
 from .problems import problem_for
+from .state import ApiState
 
 OPEN_PATHS = frozenset({"/healthz", "/readyz"})
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, token: str) -> None:
-        self._app, self._token = app, token.encode()
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"] in OPEN_PATHS:
             return await self._app(scope, receive, send)
-        headers = Headers(scope=scope)
+        request = Request(scope, receive)
+        shared: ApiState = request.app.state.shared
         try:
-            self._authenticate(headers)
-            body = await _read_body(Request(scope, receive))
+            request.state.caller = await _authenticate(shared, request.headers)
+            body = await _read_body(request)
+            request.state.json = b""
+            # Every body but an upload is JSON, whatever it is sent as: `curl -d` calls it a form.
+            if body and not request.headers.get("content-type", "").startswith("multipart/form-data"):
+                request.state.json = body = body.removeprefix(BOM_UTF8)
+                _check_json(body)
+                others = [header for header in scope["headers"] if header[0] != b"content-type"]
+                scope["headers"] = [*others, (b"content-type", b"application/json")]
         except AnabranchError as error:
             return await problem_for(error)(scope, receive, send)
+        except ClientDisconnect:
+            return None
         unread: list[Message] = [{"type": "http.request", "body": body}]
 
         async def replay() -> Message:
             return unread.pop() if unread else await receive()
 
-        # Every body is JSON, whatever it is sent as: `curl -d` calls it a form.
-        others = [header for header in scope["headers"] if header[0] != b"content-type"]
-        scope["headers"] = [*others, (b"content-type", b"application/json")]
-        return await self._app(scope, replay, send)
+        async def record(message: Message) -> None:
+            if message["type"] == "http.response.start" and (entry := scope["state"].get("audit_entry")):
+                with suppress(UnreachableError):
+                    await audit.end(shared.database, entry, message["status"])
+            await send(message)
 
-    def _authenticate(self, headers: Headers) -> None:
-        scheme, _, token = headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer":
-            raise UnauthorizedError("send a token, as `Authorization: Bearer TOKEN`")
-        if not hmac.compare_digest(token.strip().encode(), self._token):
-            raise UnauthorizedError("the token is not known")
+        return await self._app(scope, replay, record)
+
+
+async def _authenticate(shared: ApiState, headers: Headers) -> Caller:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not (token := token.strip()):
+        raise UnauthorizedError("send a token, as `Authorization: Bearer TOKEN`")
+    if hmac.compare_digest(token.encode(), shared.platform.settings.token.encode()):
+        return FIRST_ADMIN
+    if caller := await shared.identify(token):
+        return caller
+    raise UnauthorizedError("the token is unknown, expired or revoked")
 
 
 async def _read_body(request: Request) -> bytes:
@@ -56,10 +78,7 @@ async def _read_body(request: Request) -> bytes:
         body += chunk
         if len(body) > BODY_BYTES:
             raise too_large
-    content = bytes(body).removeprefix(BOM_UTF8)
-    if content:
-        _check_json(content)
-    return content
+    return bytes(body)
 
 
 def _check_json(content: bytes) -> None:

@@ -6,8 +6,9 @@ from fastapi import APIRouter, Body, Query, Response
 
 from ...schemas.errors import DataExpiredError, InvalidError
 from ...schemas.ids import JobId
-from ...schemas.jobs import JobInfo, JobQuery, JobRequest, Page, Retried, RetryRequest
+from ...schemas.jobs import JobInfo, JobQuery, JobRequest, Retried, RetryRequest
 from ...schemas.limits import WAIT_SECONDS
+from ...schemas.paging import Page
 from ...schemas.tree import Leaf
 from ...schemas.values import encode
 from ...store import retries

@@ -11,21 +11,27 @@ from fastapi import FastAPI
 from ...schemas.errors import SetupError
 from ...streams.supervision import background
 from ..platform import Platform
-from . import events, jobs, registry
+from . import access, events, jobs, registry
 from .gate import Gate
 from .problems import Problem, handle_errors
 from .state import ApiState, State
 
 _SHUTDOWN_SECONDS = 3
+_ROUTES = (
+    access,
+    events,
+    jobs,
+    registry,
+)
 
 
-def create_api(token: str) -> FastAPI:
+def create_api() -> FastAPI:
     api = FastAPI(title="Anabranch", version="1", docs_url=None, redoc_url=None)
-    for routes in jobs, events, registry:
+    for routes in _ROUTES:
         api.include_router(routes.router, prefix="/api/v1", responses={"4XX": {"model": Problem}})
     api.add_api_route("/healthz", _alive, tags=["probes"])
     api.add_api_route("/readyz", _ready, tags=["probes"])
-    api.add_middleware(Gate, token=token)
+    api.add_middleware(Gate)
     handle_errors(api)
     return api
 
@@ -51,10 +57,10 @@ async def run_api(platform: Platform, host: str, port: int) -> None:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         raise SetupError(f"cannot listen on {host}:{port} ({error.strerror}): choose another --port") from None
-    api = create_api(platform.settings.token)
+    api = create_api()
     api.state.shared = state = ApiState(platform)
     config = uvicorn.Config(
-        api, log_config=None, log_level="warning", access_log=False, lifespan="off", timeout_keep_alive=75
+        api, log_config=None, log_level="warning", access_log=False, lifespan="on", timeout_keep_alive=75
     )
     config.timeout_graceful_shutdown = _SHUTDOWN_SECONDS
     server = _Server(config)

@@ -3,8 +3,8 @@
 from fastapi import APIRouter
 
 from ...schemas.flows import Flow, Receiver, ReceiverSpec
-from ...schemas.jobs import Page
 from ...schemas.limits import Name
+from ...schemas.paging import Page
 from ...schemas.values import to_time
 from ...store import flows, receivers
 from ...streams.cluster import Cluster

@@ -5,9 +5,11 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
+from ...schemas.access import Caller
 from ...schemas.errors import JobNotFoundError
 from ...schemas.ids import JobId
 from ...schemas.jobs import JobInfo, JobRequest
+from ...store import users
 from ...store.starts import start_jobs
 from ...store.views import read_jobs
 from ...streams.batching import Batcher
@@ -26,6 +28,7 @@ class ApiState:
         self.reporter = Reporter(platform.cluster, self.producer)
         self.waiters = Waiters(self.database)
         self.start = Batcher[JobRequest, JobInfo](partial(start_jobs, self.database), limit=200)
+        self.identify = Batcher[str, Caller | None](partial(users.identify, self.database))
         self.read = Batcher[JobId, JobInfo](self._read)
 
     async def _read(self, jobs: list[JobId]) -> list[JobInfo | Exception]:

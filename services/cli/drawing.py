@@ -6,6 +6,7 @@ from rich.tree import Tree
 from ...schemas.jobs import JobInfo
 from ...schemas.status import Status
 from ...sdk.client import Client
+from .remote import printable
 
 _SOURCES_SHOWN = 50
 _FAILURES_SHOWN = 5
@@ -22,8 +23,7 @@ _STYLES: dict[Status, str] = {
 
 
 def plain(text: object, style: str = "") -> Text:
-    """Users' text, with nothing in it that a terminal would act on."""
-    return Text("".join(each if each.isprintable() else repr(each)[1:-1] for each in str(text)), style)
+    return Text(printable(text), style)
 
 
 def status_text(status: Status, before: str = "") -> Text:

@@ -16,6 +16,7 @@ import typer
 
 from ...schemas.defaults import DEFAULT_PORT
 from ...schemas.errors import AnabranchError
+from . import access
 
 cli = typer.Typer(
     help="Know whether every record reached every system.",
@@ -24,6 +25,9 @@ cli = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+cli.add_typer(access.users, name="users")
+cli.add_typer(access.tokens, name="tokens")
 
 APP_HELP = "The app, as `module:name` or `file.py`."
 Port = Annotated[int, typer.Option(min=0, max=65535, help="The API's port.")]
@@ -88,7 +92,7 @@ def serve(
     from ...schemas.settings import Settings
     from ..platform import run_service
 
-    settings = Settings.load("kafka", "database", *(["token"] if service is Service.api else []))
+    settings = Settings.load("kafka", "database")
     if service is Service.api:
         from ..api.main import run_api
 

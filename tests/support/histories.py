@@ -34,7 +34,13 @@ def histories(draw, *, clean=False):
         receivers = chance.sample(RECEIVERS, chance.randint(1, 2))
         if chance.random() < 0.5:
             add(type="source.opened", channel="c", **base)
-        close = {"type": "source.closed", "channel": "c", "messages": messages, "status": chance.choice(ENDINGS), **base}
+        close = {
+            "type": "source.closed",
+            "channel": "c",
+            "messages": messages,
+            "status": chance.choice(ENDINGS),
+            **base,
+        }
         close |= {"receivers": [] if rarely() and rarely() else receivers}
         if close["status"] == "error" and messages and rarely():
             close["unsent"] = [chance.randint(0, messages - 1)]
@@ -73,7 +79,7 @@ def deliveries(draw, events):
     chance.shuffle(shuffled)
     batches = []
     while shuffled:
-        size = chance.choice([1, 1, 2, 5, 20, 200])
+        size = chance.choice([1, 1, 2, 2, 5, 5, 10, 30])
         batch, shuffled = shuffled[:size], shuffled[size:]
         batches.append(join_dense(batch) if chance.random() < 0.5 else batch)
     return batches

@@ -1,0 +1,69 @@
+"""`anabranch users` and `anabranch tokens`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from .remote import AsJson, asynchronous, connect, group, print_json, print_table
+
+users, tokens = group("Manage users."), group("Manage API tokens.")
+
+
+@users.command("list")
+@asynchronous
+async def list_users(as_json: AsJson = False) -> None:
+    """List the users."""
+    async with connect() as client:
+        print_table(await client.users(), ["name", "role", "departments"], as_json=as_json)
+
+
+@users.command("set")
+@asynchronous
+async def set_user(
+    name: str,
+    role: Annotated[str, typer.Option(help="admin, operator, viewer or integration.")],
+    department: Annotated[list[str] | None, typer.Option(help="May be repeated. [default: default]")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Create or change a user."""
+    spec: dict[str, Any] = {"role": role} | ({"departments": department} if department else {})
+    async with connect() as client:
+        print_table([await client.put_user(name, **spec)], ["name", "role", "departments"], as_json=as_json)
+
+
+@users.command("delete")
+@asynchronous
+async def delete_user(name: str) -> None:
+    """Delete a user, and every token of theirs."""
+    async with connect() as client:
+        await client.delete_user(name)
+
+
+@tokens.command("list")
+@asynchronous
+async def list_tokens(as_json: AsJson = False) -> None:
+    """List the tokens, without their secrets."""
+    async with connect() as client:
+        print_table(await client.tokens(), ["id", "user", "created_at", "expires_at", "note"], as_json=as_json)
+
+
+@tokens.command("create")
+@asynchronous
+async def create_token(
+    user: str,
+    note: Annotated[str | None, typer.Option(help="What it is for.")] = None,
+    valid_for: Annotated[float | None, typer.Option(help="Seconds until it expires.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print a new token for a user. It is shown this once."""
+    async with connect() as client:
+        token = await client.create_token(user, note=note, valid_for=valid_for)
+    print_json(token) if as_json else print(token.token)
+
+
+@tokens.command("revoke")
+@asynchronous
+async def revoke_token(token_id: str) -> None:
+    """Revoke a token by its id."""
+    async with connect() as client:
+        await client.revoke_token(token_id)

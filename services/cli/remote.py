@@ -1,0 +1,69 @@
+"""What the commands that call the API have in common."""
+
+import functools
+import sys
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, ParamSpec
+
+import typer
+
+if TYPE_CHECKING:
+    from ...sdk.client import Client
+
+Arguments = ParamSpec("Arguments")
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def group(about: str) -> typer.Typer:
+    return typer.Typer(help=about, no_args_is_help=True, rich_markup_mode=None)
+
+
+def asynchronous(command: Callable[Arguments, Awaitable[None]]) -> Callable[Arguments, None]:
+    @functools.wraps(command)
+    def run(*arguments: Arguments.args, **options: Arguments.kwargs) -> None:
+        import asyncio
+
+        async def main() -> None:
+            await command(*arguments, **options)
+
+        asyncio.run(main())
+
+    return run
+
+
+def connect() -> "Client":
+    from ...sdk.client import Client
+
+    return Client()
+
+
+def printable(text: object) -> str:
+    """Users' text, with nothing in it that a terminal would act on."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(text))
+
+
+def print_json(value: Any) -> None:
+    from ...schemas.values import encode
+
+    sys.stdout.write(f"{encode(value).decode()}\n")
+    sys.stdout.flush()
+
+
+def print_table(items: Iterable[Any], columns: Sequence[str], *, as_json: bool) -> None:
+    """Prints those attributes of each item, or with `as_json` the items whole."""
+    if as_json:
+        return print_json({"items": list(items)})
+    rows = [[column.upper() for column in columns], *([_cell(getattr(item, c)) for c in columns] for item in items)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    return None
+
+
+def _cell(value: Any) -> str:
+    if hasattr(value, "astimezone"):
+        return f"{value.astimezone():%Y-%m-%d %H:%M:%S}"
+    if isinstance(value, float):
+        return f"{value:.3f}"
+    text = "" if value is None else printable(", ".join(value) if hasattr(value, "append") else value)
+    return text if len(text) <= 160 else f"{text[:159]}…"

@@ -1,0 +1,74 @@
+"""Does a thing once per key. The key, the thing and its reply commit together."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from hashlib import sha256
+from typing import NamedTuple
+
+from ..schemas.errors import AnabranchError, KeyReusedError
+from ..schemas.values import encode
+from .database import Connection
+from .nodes import transpose
+
+Reply = bytes | AnabranchError
+
+# A key that another transaction has just inserted makes this wait for that transaction's end.
+_CLAIM = """
+    insert into anabranch.idempotency_keys (key, fingerprint) select * from unnest($1::bytea[], $2::bytea[]) order by 1
+    on conflict do nothing
+"""
+_READ = "select key, fingerprint, reply from anabranch.idempotency_keys where key = any($1)"
+_SAVE = """
+    with ended as (select * from unnest($1::bytea[], $2::bytea[]) as ended (key, reply)), refused as (
+        delete from anabranch.idempotency_keys where key = any(array(select key from ended where reply is null))
+    )
+    update anabranch.idempotency_keys as known set reply = ended.reply
+    from ended where known.key = ended.key and ended.reply is not null
+"""
+
+
+class Key(NamedTuple):
+    digest: bytes
+    fingerprint: bytes
+
+    @classmethod
+    def of(cls, *scope: object, request: bytes = b"") -> "Key":
+        """The same scope with another request is refused."""
+        return cls(sha256(encode(scope)).digest()[:16], sha256(request).digest()[:16])
+
+
+async def once(connection: Connection, key: Key | None, create: Callable[[], Awaitable[bytes]]) -> bytes:
+    """Inside a transaction: the stored reply for the key, or else `create`'s."""
+
+    async def create_all(_: list[int]) -> list[bytes]:
+        return [await create()]
+
+    [reply] = await once_each(connection, [key], create_all)
+    if isinstance(reply, AnabranchError):
+        raise reply
+    return reply
+
+
+async def once_each(
+    connection: Connection, keys: Sequence[Key | None], create: Callable[[list[int]], Awaitable[Sequence[Reply]]]
+) -> list[Reply]:
+    """`once` for a batch. `create` is given the indexes that are new. A refusal is not remembered."""
+    first = {key.digest: index for index, key in reversed(list(enumerate(keys))) if key}
+    if not first:
+        return list(await create(list(range(len(keys)))))
+    await connection.execute(_CLAIM, *transpose(key for index in first.values() if (key := keys[index])))
+    known = {row["key"]: row for row in await connection.fetch(_READ, list(first))}
+    new = [
+        n for n, key in enumerate(keys) if not key or (first[key.digest] == n and known[key.digest]["reply"] is None)
+    ]
+    made = dict(zip(new, await create(new) if new else (), strict=True))
+    if ended := [(key.digest, made[n] if isinstance(made[n], bytes) else None) for n in new if (key := keys[n])]:
+        await connection.execute(_SAVE, *transpose(ended))
+
+    def reply(index: int, key: Key | None) -> Reply:
+        if key is None:
+            return made[index]
+        if key.fingerprint != known[key.digest]["fingerprint"]:
+            return KeyReusedError("this Idempotency-Key was used for another request")
+        return known[key.digest]["reply"] or made[first[key.digest]]
+
+    return [reply(index, key) for index, key in enumerate(keys)]
