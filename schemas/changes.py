@@ -5,15 +5,8 @@ from collections.abc import Iterator
 from pydantic_core import from_json, to_json
 
 from .fold import Folded, Forest
-from .ids import JobId
-from .tree import Node, Source
+from .tree import Node, Source, parent_of
 from .values import to_time
-
-
-def parent_of(node: Node) -> JobId | None:
-    if isinstance(node, Source):
-        return node.parent
-    return JobId(node.id.root, node.id.source) if node.id.receiver else None
 
 
 def name_of(node: Node, flow: str) -> str:

@@ -2,21 +2,25 @@
 
 from typing import Any
 
-from .changes import name_of, parent_of
-from .ids import RootRef
+from .changes import name_of
+from .controls import is_open
 from .jobs import JobInfo, Progress
 from .status import FINAL, STATUSES
 from .tally import EXPECTED, SETTLED, SOURCES, Tally, count
-from .tree import Leaf, Node, Root, Scenario, Source
+from .tree import Leaf, Node, Root, Scenario, Source, parent_of
 from .values import SECOND, to_time
 
 
 def describe_job(node: Node, now: int, *, flow: str, created: int, **stored: Any) -> JobInfo:
     """`stored` holds the fields that come from the main job's row, or the job's own, as they are."""
     detail, below, parent = node.outcome.detail or {}, node.descendants, parent_of(node)
-    fields: dict[str, Any] = {"attempt": max(node.outcome.attempt, 0), "run": node.outcome.run, "launch": "subjob"}
+    fields: dict[str, Any] = {
+        "attempt": max(node.outcome.attempt, 0),
+        "run": max(node.outcome.run, 0),
+        "launch": "subjob",
+    }
     if isinstance(node, Root):
-        fields |= {"run": node.generation, "root": str(RootRef(node.id.root, node.generation))}
+        fields |= {"run": node.generation, "root": str(node.ref)}
         stored["attempt"] = max(stored["attempt"], fields["attempt"])
     elif isinstance(node, Source):
         fields |= {"channel": node.channel, "messages": node.sent if node.closed else None}
@@ -38,10 +42,10 @@ def describe_job(node: Node, now: int, *, flow: str, created: int, **stored: Any
         finished_at=None if node.finished is None else to_time(node.finished),
         duration=None if node.started is None else max((node.finished or now) - node.started, 0) / SECOND,
         result=detail.get("result"),
-        error=detail.get("error") or _error(node, below),
+        error=_error(node, below),
         counts={status: count(below, status) for status in STATUSES},
         receivers={name: _progress(counts) for name, counts in sorted(below.items()) if name != SOURCES},
-        waiting_for=[] if node.status in FINAL else waiting_for(node),
+        waiting_for=waiting_for(node) if is_open(node) else [],
         **fields,
     )
 
@@ -73,7 +77,11 @@ def _progress(counts: dict[str, int]) -> Progress:
 
 
 def _error(node: Node, below: Tally) -> str | None:
-    if isinstance(node, Source) and node.fault:
+    if isinstance(node, Root) and node.overdue:
+        return f"past its deadline of {node.allowance / SECOND:g} s, waiting for {'; '.join(waiting_for(node))}"
+    if error := (node.outcome.detail or {}).get("error"):
+        return error
+    if isinstance(node, Source) and node.fault and not node.held:
         return node.fault
     if node.status != "error":
         return None

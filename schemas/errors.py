@@ -56,6 +56,10 @@ class LeaseLostError(ConflictError):
     code = "lease_lost"
 
 
+class CountChangedError(ConflictError):
+    code = "count_changed"
+
+
 class OvertakenError(ConflictError):
     code = "overtaken"
 
@@ -72,6 +76,11 @@ class TooLargeError(AnabranchError):
 
 class NoReceiverError(ConflictError):
     code = "no_receiver"
+
+
+class BusyError(AnabranchError):
+    code = "busy"
+    http_status = 429
 
 
 class UnreachableError(AnabranchError):
@@ -98,6 +107,17 @@ class ApiError(AnabranchError):
 
 class PermanentError(Exception):
     """Raised by a handler: the job fails, and another attempt would not help."""
+
+
+class Unavailable(Exception):
+    """Raised by a receiver: its target is down. The receiver pauses and probes, and waiting costs no attempts.
+
+    `retry_after` is the seconds that the target asked to be left alone for.
+    """
+
+    def __init__(self, reason: str = "the target is unavailable", *, retry_after: float | None = None) -> None:
+        super().__init__(reason)
+        self.retry_after = retry_after
 
 
 class Skip(Exception):

@@ -15,8 +15,8 @@ from pydantic import (
 from pydantic_core import from_json
 
 from .errors import InvalidError
-from .ids import locate, parse_root
-from .limits import KEY_CHARACTERS, RECEIVERS_PER_SOURCE, SEQ_MAX, Micros, Name, Run, Seq
+from .ids import JobId, locate, parse_root
+from .limits import KEY_CHARACTERS, RECEIVERS_PER_SOURCE, SEQ_MAX, Label, Micros, Name, Run, Seq
 from .records import Content, stored_key
 from .values import clip, encode, explain, storable_result
 
@@ -26,10 +26,18 @@ Key = Annotated[bytes, AfterValidator(stored_key)]
 Ending = Literal["done", "skipped", "aborted", "error"]
 
 
+def _check_root(text: str) -> str:
+    parse_root(text)
+    return text
+
+
+RootText = Annotated[str, AfterValidator(_check_root)]
+
+
 class _Event(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
-    root: str = Field(description="The value that the scenario was handed.")
+    root: RootText = Field(description="The value that the scenario was handed.")
     run: Run = Field(default=0, description="Rises with each delivery; its start in milliseconds will do.")
     attempt: int = Field(default=1, ge=1, le=SEQ_MAX)
     at: Micros | None = Field(
@@ -108,25 +116,48 @@ class ReceiverBatch(_OfSource):
     )
 
 
-class JobFinished(_Ended, _Event):
-    type: Literal["job.finished"] = "job.finished"
+class ScenarioEnd(_Ended):
+    """How a scenario's own work ended: in an event, a robot's report or an ESB's reply."""
+
     status: Ending
-    sources: Count | None = Field(
-        default=None, description="How many sources to expect. Only a failure may leave it out."
-    )
+    sources: Count | None = Field(default=None, description="How many sources to expect. Only a failure may omit it.")
 
     @model_validator(mode="after")
     def _says_what_to_expect(self) -> Self:
-        parse_root(self.root)
         if self.sources is None and self.status in ("done", "skipped"):
             raise InvalidError("`sources` is missing: say how many sources to expect, or 0")
         return self
 
 
-Event = Annotated[
-    SourceOpened | SourceClosed | ReceiverStarted | ReceiverFinished | ReceiverBatch | JobFinished,
-    Field(discriminator="type"),
-]
+class JobFinished(ScenarioEnd, _Event):
+    type: Literal["job.finished"] = "job.finished"
+
+
+class LogLine(_Event):
+    """A line of the execution log of the main job, of a source, or (with `seq` and `receiver`) of a subjob."""
+
+    type: Literal["log"] = "log"
+    source: str | None = None
+    seq: Seq | None = None
+    receiver: Name | None = None
+    level: Label = "INFO"
+    text: Annotated[str, AfterValidator(clip)]
+    line: Seq | None = Field(default=None, description="Orders lines of the same instant.")
+
+    @property
+    def job(self) -> JobId:
+        job = JobId(parse_root(self.root).id) if self.source is None else locate(self.root, self.source).id
+        return job._replace(receiver=self.receiver or "", seq=self.seq or 0)
+
+    @model_validator(mode="after")
+    def _names_a_job(self) -> Self:
+        if (self.seq is None) != (self.receiver is None) or (self.job.receiver and not self.job.source):
+            raise InvalidError("a subjob is named by `source`, `seq` and `receiver` together")
+        return self
+
+
+TreeEvent = SourceOpened | SourceClosed | ReceiverStarted | ReceiverFinished | ReceiverBatch | JobFinished
+Event = Annotated[TreeEvent | LogLine, Field(discriminator="type")]
 EVENTS = TypeAdapter(list[Event])
 _EVENT = TypeAdapter[Event](Event)
 

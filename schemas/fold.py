@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .ids import JobId, Place
-from .reports import DoneReport, DoneRow, LeafReport, Report, RootReport, SourceReport
+from .reports import Amendment, DoneReport, DoneRow, LeafReport, Report, RootReport, SourceReport
 from .status import FINAL, Status
 from .tally import EXPECTED, SETTLED, SOURCES, Tally, bump, merge
 from .tree import IMPLIED, Leaf, Node, Outcome, Root, Scenario, Source
+
+_AMENDED = {"hold": "aborted", "lift": "let go on", "overdue": "passed its deadline", "extend": "got a new deadline"}
 
 
 @dataclass(slots=True)
@@ -24,6 +26,11 @@ class Forest:
     roots: dict[int, Root] = field(default_factory=dict[int, Root])
     sources: dict[JobId, Source] = field(default_factory=dict[JobId, Source])
     leaves: dict[JobId, Leaf] = field(default_factory=dict[JobId, Leaf])
+
+    def find(self, job: JobId) -> Node | None:
+        return (
+            self.leaves.get(job) if job.receiver else self.sources.get(job) if job.source else self.roots.get(job.root)
+        )
 
     def scenario(self, job: JobId) -> Scenario:
         return self.leaves[job] if job.receiver else self.roots[job.root]
@@ -73,8 +80,10 @@ class _Fold:
                 self._report_leaf(report)
             elif isinstance(report, SourceReport):
                 self._report_source(report)
-            else:
+            elif isinstance(report, RootReport):
                 self._report_root(report)
+            else:
+                self._amend(report)
         fresh = self._sift(batches)
         self._orphan_sources()
         self._reset_expectations()
@@ -92,7 +101,8 @@ class _Fold:
         self._touch(node, 0)
         if generation > node.generation:
             node.generation, node.outcome, node.started = generation, IMPLIED, None
-            node.children, node.deeper = {}, {}
+            node.children, node.deeper, node.held, node.overdue = {}, {}, False, False
+            node.deadline = self.now + node.allowance
         return node
 
     def _source(self, place: Place) -> Source:
@@ -107,11 +117,14 @@ class _Fold:
         for step in reversed(unseen):
             # A source shows that its parent has begun that run.
             if step.above is None:
-                self._root(step.id.root, step.parent_run)
+                parent = self._root(step.id.root, step.parent_run)
             else:
-                self._offer(self._leaf(step.above, step.parent), IMPLIED._replace(run=step.parent_run), self.now, None)
+                parent = self._leaf(step.above, step.parent)
+                self._offer(parent, IMPLIED._replace(run=step.parent_run), self.now, None)
             if step.id not in self.forest.sources:
-                node = self.forest.sources[step.id] = Source(step.id, started=self.now, path=step.path)
+                node = self.forest.sources[step.id] = Source(
+                    step.id, started=self.now, held=parent.held, path=step.path
+                )
                 node.generation, node.parent, node.parent_run = step.root.run, step.parent, step.parent_run
             self._touch(self.forest.sources[step.id], 2 * step.depth + 1)
         return self.forest.sources[place.id]
@@ -119,12 +132,13 @@ class _Fold:
     def _leaf(self, place: Place, job: JobId) -> Leaf:
         node = self.forest.leaves.get(job)
         if node is None:
-            node = self.forest.leaves[job] = Leaf(job)
-            _note_highest(self.forest.sources[place.id], job.receiver, job.seq)
+            source = self.forest.sources[place.id]
+            node = self.forest.leaves[job] = Leaf(job, held=source.held)
+            _note_highest(source, job.receiver, job.seq)
         self._touch(node, 2 * place.depth + 2)
         return node
 
-    def _offer(self, node: Node, outcome: Outcome, at: int, started: int | None) -> bool:
+    def _offer(self, node: Node, outcome: Outcome, at: int, started: int | None, by: str | None = None) -> bool:
         old = node.outcome
         if not outcome.outranks(old):
             if started is not None and node.started is not None and outcome[:2] == old[:2]:
@@ -134,16 +148,30 @@ class _Fold:
             if outcome.run > old.run:
                 node.children, node.deeper = {}, {}
             if outcome[:2] != old[:2]:
-                node.started = at if outcome.attempt > 0 else None
+                node.started = at
         if started is not None:
             node.started = started
         node.outcome, self.ended[node] = outcome, at
+        if outcome.attempt >= 0 and outcome[:3] != old[:3]:
+            node.note(at, by, str(outcome))
         return True
+
+    def _amend(self, amendment: Amendment) -> None:
+        node: Node = self._root(amendment.root.id, 0)
+        if amendment.change in ("overdue", "extend"):
+            node.overdue = amendment.change == "overdue"
+            node.deadline = node.deadline if node.overdue else self.now + node.allowance
+        else:
+            if amendment.place:
+                node = self._source(amendment.place)
+                node = self._leaf(amendment.place, amendment.id) if amendment.id.receiver else node
+            node.held = amendment.change == "hold"
+        node.note(self.now, amendment.by, _AMENDED[amendment.change])
 
     def _report_root(self, report: RootReport) -> None:
         root = self._root(report.root.id, report.root.run)
         if root.generation == report.root.run:
-            self._offer(root, report.outcome, report.at, report.started)
+            self._offer(root, report.outcome, report.at, report.started, report.by)
 
     def _report_source(self, report: SourceReport) -> None:
         source = self._source(report.place)
@@ -153,7 +181,7 @@ class _Fold:
     def _report_leaf(self, report: LeafReport) -> None:
         self._source(report.place)
         leaf = self._leaf(report.place, report.id)
-        self._offer(leaf, report.outcome, report.at, report.started)
+        self._offer(leaf, report.outcome, report.at, report.started, report.by)
         if leaf.key is None:
             leaf.key = report.key
         if leaf.position is None:
@@ -169,10 +197,11 @@ class _Fold:
         for batch in sorted(batches, key=lambda batch: batch.outcome[:2], reverse=True):
             lane, rows = (batch.place.id, batch.receiver), batch.rows
             stored, seen, seqs = known[lane], taken[lane], {row[0] for row in rows}
-            if len(seqs) < len(rows) or not seqs.isdisjoint(stored) or not seqs.isdisjoint(seen):
+            held = self.forest.sources[batch.place.id].held
+            if held or len(seqs) < len(rows) or not seqs.isdisjoint(stored) or not seqs.isdisjoint(seen):
                 rows = list[DoneRow]()
                 for seq, key, position, started, ended in {row[0]: row for row in batch.rows}.values():
-                    if seq in stored:
+                    if held or seq in stored:
                         self._report_leaf(LeafReport(*batch[:3], seq, batch.outcome, ended, started, key, position))
                     elif seq not in seen:
                         rows.append((seq, key, position, started, ended))
@@ -231,6 +260,12 @@ class _Fold:
         previous, status = node.status if node.version else None, node.derive()
         if status != previous:
             node.status, node.version = status, node.version + 1
+            if (node.children or status != node.own_status) and (status in FINAL or previous in FINAL):
+                node.note(self.now, None, f"became {status}")
+        if isinstance(node, Root):
+            node.overdue = node.overdue and not node.complete
+            if previous in FINAL and status not in FINAL:
+                node.deadline = self.now + node.allowance
         if status not in FINAL:
             node.finished = None
         elif status != previous or node.outcome is not before.outcome:

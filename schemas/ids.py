@@ -80,6 +80,11 @@ def parse_root(text: str) -> RootRef:
     return RootRef(int(match[1], 16), int(match[2] or 0))
 
 
+def first_root_at(time: int) -> int:
+    """No tree created at or after this time has a lower id."""
+    return min(max(time // 1000 << 20, 0), 2**63 - 1)
+
+
 def check_source_name(name: str) -> None:
     if not _SOURCE_NAME.fullmatch(name):
         raise InvalidError(

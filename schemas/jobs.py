@@ -3,10 +3,10 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import AwareDatetime, BaseModel, Field
 
 from .ids import Kind
-from .limits import Label, Name, Priority
+from .limits import Label, Name, Priority, Seconds
 from .paging import Paging, Query, Strict
 from .status import FINAL, Status
 
@@ -20,6 +20,10 @@ class JobRequest(Strict):
     robot: Label | None = Field(default=None, description="Only this robot may run it.")
     group: Label | None = Field(default=None, description="Only a robot of this group may run it.")
     external: bool = Field(default=False, description="No robot runs it: the caller is the scenario.")
+    department: Name | None = Field(default=None, description="The default is its flow's, or else the caller's first.")
+    max_run_time: Seconds | None = Field(default=None, description="Seconds after which it is stopped, as `aborted`.")
+    valid_for: Seconds | None = Field(default=None, description="Seconds within which it must start, or be `expired`.")
+    record_screen: bool = Field(default=False, description="Handed to the robot.")
     metadata: dict[str, Any] = {}
 
 
@@ -30,6 +34,12 @@ class JobFilter(Query):
     kind: Kind | None = None
     flow: Name | None = None
     receiver: Name | None = None
+    key: str | None = Field(default=None, description="The message's key.")
+    launch: Launch | None = None
+    department: Name | None = None
+    since: AwareDatetime | None = Field(default=None, description="Created at or after.")
+    until: AwareDatetime | None = Field(default=None, description="Created before.")
+    min_duration: Seconds | None = Field(default=None, description="It took, or has been running for, so many seconds.")
 
 
 class JobQuery(JobFilter, Paging):
@@ -70,6 +80,7 @@ class JobInfo(BaseModel):
     waiting_for: list[str] = Field(description="Why it is not final yet.")
     root: str | None = Field(default=None, description="Main job: what its scenario reports as `root`.")
     params: dict[str, Any] | None = Field(default=None, description="Main job: its request data.")
+    scheduled_at: datetime | None = Field(default=None, description="Main job: the moment that a trigger fired for.")
     flow_version: int | None = None
     robot: str | None = Field(default=None, description="Main job: the robot that ran it last.")
     channel: str | None = None
@@ -80,16 +91,6 @@ class JobInfo(BaseModel):
     @property
     def final(self) -> bool:
         return self.status in FINAL
-
-
-class RetryRequest(Strict):
-    force: bool = Field(default=False, description="Also retry messages that a later one of their key has overtaken.")
-    rerun: bool = Field(default=False, description="Run the job's own code again, even if it did not fail.")
-
-
-class Retried(JobInfo):
-    retried: int = Field(description="How many jobs will run again.")
-    refused: dict[str, int] = Field(description="How many will not, by the reason's code.")
 
 
 class StatusChange(BaseModel):
@@ -105,3 +106,13 @@ class StatusChange(BaseModel):
     previous: Status | None
     version: int
     at: datetime
+
+
+class ChangeQuery(Query):
+    root_id: str | None = None
+    flow: Name | None = None
+    kind: Kind | None = None
+    status: Status | None = None
+    wait: float | None = Field(
+        default=None, ge=0, description="Seconds after which the stream ends. The default is never."
+    )

@@ -21,6 +21,14 @@ SOURCE_NAME_CHARACTERS = 200
 SOURCE_PATH_CHARACTERS = 4000
 RECEIVERS_PER_SOURCE = 1000
 PAGE_ITEMS = 1000
+BATCH_MESSAGES = 10_000
+SUBSCRIBERS = 100
+"""Open streams of status changes, per API process."""
+BULK_JOBS = 200_000
+HISTORY_ENTRIES = 50
+"""A job log keeps its first entry and its latest ones."""
+LOG_LINES = 1000
+"""Of one attempt's execution log."""
 WAIT_SECONDS = 300
 """The longest that one request waits."""
 

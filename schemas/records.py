@@ -1,12 +1,13 @@
 """Kafka records as plain values, and the headers of the contract."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
-from .errors import InvalidError
+from .errors import InvalidError, TooLargeError
 from .ids import Place, locate
-from .limits import KEY_CHARACTERS, RUN_MAX, SEQ_MAX
+from .limits import BATCH_MESSAGES, KEY_CHARACTERS, MESSAGE_BYTES, RUN_MAX, SEQ_MAX, Name, Seq
+from .paging import Strict
 
 ROOT = "anabranch-root"
 SOURCE = "anabranch-source"
@@ -86,3 +87,26 @@ def read_number(header: str, value: bytes | None) -> int:
         shown = value[:40].decode(errors="backslashreplace")
         raise InvalidError(f"the header {header} must be a whole number from 0 to {most} as text, not {shown!r}")
     return number
+
+
+class Outgoing(Strict):
+    key: str | int | None = None
+    data: Any = Field(default=None, description="Any JSON, published byte for byte as it stands here.")
+    text: str | None = Field(default=None, description="In place of `data`: a payload that is not JSON, such as XML.")
+
+
+class Publication(Strict):
+    """Messages of one source, for a scenario that cannot reach Kafka."""
+
+    root: str
+    source: str
+    channel: Name
+    first_seq: Seq = Field(default=0, description="The seq of the first message here; the others follow on.")
+    messages: list[Outgoing] = Field(max_length=BATCH_MESSAGES)
+
+
+def check_size(seq: int, key: bytes | None, value: bytes) -> int:
+    size = len(value) + (len(key) if key else 0)
+    if size > MESSAGE_BYTES:
+        raise TooLargeError(f"message {seq} is {size:,} bytes, and the limit is {MESSAGE_BYTES:,} bytes")
+    return size

@@ -1,9 +1,18 @@
 """What the fold takes in. Events, robots' reports and operators' changes all become these."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from .events import Event, JobFinished, ReceiverBatch, ReceiverFinished, ReceiverStarted, SourceClosed, SourceOpened
+from .events import (
+    JobFinished,
+    ReceiverBatch,
+    ReceiverFinished,
+    ReceiverStarted,
+    ScenarioEnd,
+    SourceClosed,
+    SourceOpened,
+    TreeEvent,
+)
 from .ids import JobId, Place, RootRef, locate, parse_root
 from .records import Content
 from .tree import Outcome
@@ -17,6 +26,7 @@ class RootReport(NamedTuple):
     outcome: Outcome
     at: int
     started: int | None = None
+    by: str | None = None
 
 
 class SourceReport(NamedTuple):
@@ -39,6 +49,7 @@ class LeafReport(NamedTuple):
     key: bytes | None = None
     position: int | None = None
     message: Content | None = None
+    by: str | None = None
 
     @property
     def id(self) -> JobId:
@@ -55,14 +66,30 @@ class DoneReport(NamedTuple):
     rows: list[DoneRow]
 
 
-Report = RootReport | SourceReport | LeafReport | DoneReport
+Amends = Literal["hold", "lift", "overdue", "extend"]
 
 
-def to_report(event: Event, timestamp: int, default_receivers: Callable[[RootRef, str], list[str]]) -> Report:
+class Amendment(NamedTuple):
+    """The platform's change to a stored job. Unlike reports, these are made in order, under the tree's lock."""
+
+    root: RootRef
+    place: Place | None
+    id: JobId
+    change: Amends
+    by: str | None
+
+
+Report = RootReport | SourceReport | LeafReport | DoneReport | Amendment
+
+
+def scenario_outcome(end: ScenarioEnd, run: int = 0, attempt: int = 1) -> Outcome:
+    return Outcome(run, attempt, end.status, end.sources or 0, _detail(end))
+
+
+def to_report(event: TreeEvent, timestamp: int, default_receivers: Callable[[RootRef, str], list[str]]) -> Report:
     root, at = parse_root(event.root), timestamp if event.at is None else event.at
     if isinstance(event, JobFinished):
-        outcome = Outcome(event.run, event.attempt, event.status, event.sources or 0, _detail(event))
-        return RootReport(root, outcome, at, event.started)
+        return RootReport(root, scenario_outcome(event, event.run, event.attempt), at, event.started)
     place = locate(event.root, event.source)
     if isinstance(event, ReceiverBatch):
         return DoneReport(root, place, event.receiver, Outcome(event.run, event.attempt, "done"), event.done)
@@ -83,6 +110,6 @@ def to_report(event: Event, timestamp: int, default_receivers: Callable[[RootRef
     return LeafReport(root, place, event.receiver, event.seq, outcome, at, started, event.key, event.position, message)
 
 
-def _detail(event: JobFinished | SourceClosed | ReceiverFinished) -> dict[str, Any] | None:
+def _detail(event: ScenarioEnd | SourceClosed | ReceiverFinished) -> dict[str, Any] | None:
     fields = {"error": event.error, "result": event.result, "metadata": event.metadata}
     return {name: value for name, value in fields.items() if value is not None} or None

@@ -28,6 +28,9 @@ class Settings(BaseSettings):
     drain_seconds: Seconds = Field(
         default=25, description="How long a worker that is told to stop waits for running work."
     )
+    retention_days: float = Field(default=30, gt=0, le=36_500, description="How long finished work is kept.")
+    audit_days: float = Field(default=365, gt=0, le=36_500, description="How long the audit record is kept.")
+    secrets: Path | None = Field(default=None, description="A folder with a file for each secret, named as it is.")
     ready_file: Path | None = Field(default=None, description="A file that a service creates once it has started.")
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = Field(
         default="INFO", description="The least level to log."

@@ -5,13 +5,16 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .ids import JobId, Place, RootRef, locate
-from .limits import RUN_MAX
+from .limits import HISTORY_ENTRIES, RUN_MAX
 from .status import FINAL, PRECEDENCE, Status, worst
 from .tally import EXPECTED, SETTLED, SOURCES, Tally, combined, count
-from .values import encode
+from .values import clip, encode
 
-LOST = RUN_MAX + 1
-"""The `run` of the platform's verdict on a lost lease. It outranks whatever the robot may still report."""
+# Reports from outside carry runs from 0 to RUN_MAX. The platform's own word ranks below or above them all.
+PRESUMED = -1
+"""What the platform presumes of a main job until its scenario says otherwise."""
+RULED = RUN_MAX + 1
+"""A verdict on a main job's run, such as a lost lease, that no report can overturn."""
 
 
 class Outcome(NamedTuple):
@@ -19,6 +22,7 @@ class Outcome(NamedTuple):
 
     run: int
     attempt: int
+    """0 is a run that is asked for and has not begun."""
     status: Status
     children: int = 0
     """The sources that a job opened, or the messages that a source published."""
@@ -33,9 +37,22 @@ class Outcome(NamedTuple):
             return mine > theirs
         return self.detail is not None and (other.detail is None or encode(self.detail) > encode(other.detail))
 
+    def __str__(self) -> str:
+        if self.attempt == 0 and self.status not in FINAL:
+            return "created" if self.status == "new" else "asked to run again"
+        error = (self.detail or {}).get("error")
+        verb = {"running": "started", "retry": "failed, and will be tried again"}.get(
+            self.status, f"ended {self.status}"
+        )
+        text = f"attempt {self.attempt} {verb}" if self.attempt > 1 else verb
+        return f"{text}: {clip(error, 300)}" if error else text
 
-IMPLIED = Outcome(0, -1, "running")
-"""The outcome of a job that is known only from its children. Attempt 0 is a run that is asked for and not begun."""
+
+IMPLIED = Outcome(PRESUMED, -1, "running")
+"""The outcome of a job that is known only from its children."""
+
+History = list[tuple[int, str | None, str]]
+"""The job log: when, who, and what."""
 
 
 @dataclass(slots=True, eq=False)
@@ -47,21 +64,34 @@ class Node(ABC):
     """How many statuses the job has had. 0 means that it is not stored yet."""
     started: int | None = None
     finished: int | None = None
+    held: bool = False
+    """An operator aborted it. Reports are still kept, but do not show until an operator retries."""
+    history: History = field(default_factory=History)
     children: Tally = field(default_factory=Tally)
     deeper: Tally = field(default_factory=Tally)
+    deleted: bool = False
 
     @property
     def descendants(self) -> Tally:
         return combined(self.children, self.deeper)
+
+    @property
+    def own_status(self) -> Status:
+        return "aborted" if self.held else self.outcome.status
+
+    def note(self, at: int, by: str | None, text: str) -> None:
+        self.history.append((at, by, text))
+        del self.history[1 : 1 - HISTORY_ENTRIES]
 
     @abstractmethod
     def derive(self) -> Status:
         """The status that follows from its outcome and its children."""
 
     def _rolled_up(self) -> Status:
+        if not self.children:
+            return self.own_status
         errors, aborts = count(self.children, "error", "expired"), count(self.children, "aborted")
-        own = self.outcome.status
-        return worst(own, errors=errors > 0, aborts=aborts > 0) if self.children else own
+        return worst(self.own_status, errors=errors > 0, aborts=aborts > 0)
 
 
 @dataclass(slots=True, eq=False)
@@ -80,12 +110,12 @@ class Scenario(Node):
     def sources_outstanding(self) -> int:
         """Sources cannot be told from strays by a count, so every known one is waited for."""
         known = self.children.get(SOURCES, {})
-        total = sum(known.values())
-        return max(self.outcome.children, total) - total + known.get("running", 0)
+        unheard_of = 0 if self.held else max(self.outcome.children - sum(known.values()), 0)
+        return unheard_of + known.get("running", 0)
 
     def derive(self) -> Status:
-        if self.outcome.status not in FINAL:
-            return self.outcome.status
+        if self.own_status not in FINAL:
+            return self.own_status
         return "running" if self.sources_outstanding else self._rolled_up()
 
 
@@ -94,16 +124,49 @@ class Root(Scenario):
     """A main job."""
 
     flow: str = ""
+    department: str = ""
     created: int = 0
     generation: int = 0
     """Its run as the platform numbers them: the suffix of the `root` that its scenario is handed."""
+    expires: int | None = None
+    max_run_time: int | None = None
+    allowance: int = 0
+    """How long the tree may stay open. It counts afresh whenever the tree opens again."""
+    deadline: int = 0
+    overdue: bool = False
 
     @property
     def run(self) -> int:
         return self.generation
 
+    @property
+    def ref(self) -> RootRef:
+        return RootRef(self.id.root, self.generation)
+
+    @property
+    def complete(self) -> bool:
+        return Scenario.derive(self) in FINAL
+
+    @property
+    def start_by(self) -> int | None:
+        return self.expires if self.own_status == "new" else None
+
+    @property
+    def stop_by(self) -> int | None:
+        running = self.own_status == "running"
+        return self.started + self.max_run_time if running and self.started and self.max_run_time else None
+
+    @property
+    def alarm(self) -> int | None:
+        """When the upkeep must next look at it."""
+        deadline = None if self.status in FINAL else self.deadline
+        return min((time for time in (self.start_by, self.stop_by, deadline) if time is not None), default=None)
+
     def has_left(self, run: int) -> bool:
-        return self.generation > run or self.outcome.run == LOST
+        return self.generation > run or self.outcome.run == RULED or self.overdue
+
+    def derive(self) -> Status:
+        return "error" if self.overdue and not self.complete else Scenario.derive(self)
 
 
 @dataclass(slots=True, eq=False)
@@ -112,6 +175,10 @@ class Leaf(Scenario):
 
     key: bytes | None = None
     position: int | None = None
+
+    @property
+    def parent(self) -> JobId:
+        return JobId(self.id.root, self.id.source)
 
 
 @dataclass(slots=True, eq=False)
@@ -161,8 +228,14 @@ class Source(Node):
         return None
 
     def derive(self) -> Status:
+        if self.held:
+            return self._rolled_up()
         if self.fault:
             return "error"
         if not self.closed or count(self.children, EXPECTED) > count(self.children, SETTLED):
             return "running"
         return self._rolled_up()
+
+
+def parent_of(node: Node) -> JobId | None:
+    return node.parent if isinstance(node, Source | Leaf) else None

@@ -1,6 +1,6 @@
 """What users import. It loads no Kafka or database library."""
 
-from ..schemas.errors import AnabranchError, PermanentError, Skip
+from ..schemas.errors import AnabranchError, PermanentError, Skip, Unavailable
 from ..schemas.jobs import JobInfo
 from .app import App
 from .client import BlockingClient, Client
@@ -18,4 +18,5 @@ __all__ = [
     "PermanentError",
     "Skip",
     "Source",
+    "Unavailable",
 ]

@@ -6,11 +6,12 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from ..schemas.access import DEFAULT_DEPARTMENT
 from ..schemas.errors import InvalidError
-from ..schemas.flows import FlowSpec, ReceiverSpec
-from ..schemas.limits import check_name
+from ..schemas.flows import DAY_SECONDS, FlowSpec, ReceiverSpec
+from ..schemas.limits import BATCH_MESSAGES, check_name
 from ..schemas.values import explain
-from .signatures import Handler, Parameters, Parser, payload_parser
+from .signatures import Handler, Parameters, Parser, read_receiver
 
 Function = TypeVar("Function", bound=Handler)
 Spec = TypeVar("Spec", bound=BaseModel)
@@ -29,6 +30,7 @@ class ReceiverDefinition:
     name: str
     handler: Handler
     parse: Parser
+    batch_size: int | None
     spec: ReceiverSpec
 
 
@@ -39,16 +41,20 @@ class App:
         self.flows: dict[str, FlowDefinition] = {}
         self.receivers: dict[str, ReceiverDefinition] = {}
 
-    def flow(self, name: str, *, max_attempts: int = 1) -> Callable[[Function], Function]:
+    def flow(
+        self, name: str, *, max_attempts: int = 1, deadline: float = DAY_SECONDS, department: str = DEFAULT_DEPARTMENT
+    ) -> Callable[[Function], Function]:
         """Declares a flow. Its first argument is the `Job`, and the others are its parameters.
 
         Give `max_attempts` above 1 only if it is safe to run the flow again from its start.
+        A tree that is unfinished after `deadline` seconds is `error`.
         """
         _check_new("flow", name, self.flows)
 
         def declare(handler: Function) -> Function:
             parameters = Parameters(name, handler)
-            spec = _spec(FlowSpec, name, parameters=parameters.schema(), max_attempts=max_attempts)
+            options = {"max_attempts": max_attempts, "deadline": deadline, "department": department}
+            spec = _spec(FlowSpec, name, parameters=parameters.schema(), **options)
             self.flows[name] = FlowDefinition(name, handler, parameters, spec)
             return handler
 
@@ -63,18 +69,28 @@ class App:
         max_attempts: int = 3,
         backoff: float = 1.0,
         timeout: float = 300.0,
+        rate_limit: float | None = None,
+        batch_size: int | None = None,
+        department: str = DEFAULT_DEPARTMENT,
     ) -> Callable[[Function], Function]:
         """Declares a receiver, which is called with each `Message` of the channel.
 
         `concurrency` is per worker. `backoff` is the seconds before the second attempt, and doubles from there.
+        `rate_limit` is messages per second across all workers. With `batch_size`, or an argument typed
+        `list[Message]`, the handler is called with a list.
         """
         _check_new("receiver", name, self.receivers)
         check_name("channel", channel)
         options = {"concurrency": concurrency, "max_attempts": max_attempts, "backoff": backoff, "timeout": timeout}
-        spec = _spec(ReceiverSpec, name, channel=channel, **options)
+        spec = _spec(ReceiverSpec, name, channel=channel, rate_limit=rate_limit, department=department, **options)
+        if batch_size is not None and not 1 <= batch_size <= BATCH_MESSAGES:
+            raise InvalidError(f"{name}: batch_size must be from 1 to {BATCH_MESSAGES:,}")
 
         def declare(handler: Function) -> Function:
-            self.receivers[name] = ReceiverDefinition(name, handler, payload_parser(name, handler), spec)
+            parse, batch = read_receiver(name, handler)
+            self.receivers[name] = ReceiverDefinition(
+                name, handler, parse, batch_size or (100 if batch else None), spec
+            )
             return handler
 
         return declare

@@ -35,6 +35,9 @@ class Blocking:
     def __exit__(self, *exception: object) -> Any:
         return self._wait(self._target.__aexit__(*exception))
 
+    def __iter__(self) -> Iterator[Any]:
+        return self._iterate(aiter(self._target))
+
     def _iterate(self, items: AsyncIterator[Any]) -> Iterator[Any]:
         end = object()
         try:

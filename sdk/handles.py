@@ -1,6 +1,7 @@
 """What handlers are given: a flow its `Job`, and a receiver its `Message`."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Generic, Protocol
 
 from typing_extensions import TypeVar
@@ -23,6 +24,11 @@ class Job:
     _sources: Sources = field(repr=False)
     metadata: dict[str, Any] = field(default_factory=dict[str, Any])
     """Whatever is put here is stored with the job when it ends."""
+    scheduled_at: datetime | None = None
+    """The moment that a trigger fired for."""
+    record_screen: bool = False
+    stopped: bool = False
+    """An async flow is cancelled when it must stop. A plain one cannot be, and should look here."""
 
     def source(self, name: str, *, channel: str) -> Source:
         """A source subjob that publishes to the channel. Its name must be unique in this job."""

@@ -1,8 +1,8 @@
 """What a handler's signature says: a flow's parameters, and how a receiver wants its payloads."""
 
 import inspect
-from collections.abc import Callable
-from typing import Any, get_args, get_type_hints
+from collections.abc import Callable, Sequence
+from typing import Any, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, create_model
 from pydantic_core import from_json
@@ -44,10 +44,17 @@ class Parameters:
         return {name: getattr(parsed, field) for field, name in self._names.items()} | (parsed.model_extra or {})
 
 
-def payload_parser(receiver: str, handler: Handler) -> Parser:
-    """The parser raises ValueError for a payload that does not fit. A record without a value counts as null."""
-    message = _arguments(handler, f"receiver {receiver!r} must take the message as its argument")[0]
-    wanted = next(iter(get_args(_annotation(handler, message))), Any)
+def read_receiver(receiver: str, handler: Handler) -> tuple[Parser, bool]:
+    """How to parse its payloads, and whether it asks for a list of messages."""
+    argument = _arguments(handler, f"receiver {receiver!r} must take the message as its argument")[0]
+    message = _annotation(handler, argument)
+    if batch := (get_origin(message) or message) in (list, Sequence):
+        message = next(iter(get_args(message)), Any)
+    return parser_for(next(iter(get_args(message)), Any)), batch
+
+
+def parser_for(wanted: Any) -> Parser:
+    """It raises ValueError for a payload that does not fit. A record without a value counts as null."""
     if wanted is bytes:
         return lambda value: value or b""
     parse = from_json if wanted is Any else TypeAdapter(wanted).validate_json

@@ -14,8 +14,8 @@ from ..schemas.errors import (
     UnreachableError,
 )
 from ..schemas.ids import check_source_name, locate
-from ..schemas.limits import MESSAGE_BYTES, check_name
-from ..schemas.records import ROOT, SEQ, SOURCE, Record
+from ..schemas.limits import check_name
+from ..schemas.records import ROOT, SEQ, SOURCE, Record, check_size
 from ..schemas.values import describe, encode
 from .blocking import Blocking
 
@@ -91,12 +91,11 @@ class Source:
         try:
             value = data if type(data) is bytes else encode(data)
             raw_key = key if key is None or isinstance(key, bytes) else str(key).encode()
+            size = check_size(self.messages, raw_key, value)
+        except TooLargeError as error:
+            raise self._fail(error) from None
         except ValueError as error:
             raise self._fail(InvalidError(f"message {self.messages} cannot be written as JSON: {error}")) from None
-        size = len(value) + (len(raw_key) if raw_key else 0)
-        if size > MESSAGE_BYTES:
-            limit = f"the limit is {MESSAGE_BYTES:,} bytes"
-            raise self._fail(TooLargeError(f"message {self.messages} is {size:,} bytes, and {limit}"))
         self._buffer.append((self._topic, raw_key, value, [*self._origin, (SEQ, b"%d" % self.messages)], -1))
         self.messages += 1
         self._buffered_bytes += size

@@ -70,6 +70,7 @@ class Transport:
         body: Any = None,
         query: Mapping[str, Any] | None = None,
         idempotency_key: str | None = None,
+        headers: Mapping[str, str] | None = None,
     ) -> AsyncGenerator["aiohttp.ClientResponse"]:
         import aiohttp  # Slow to import, and a worker's app may never need it.
 
@@ -81,7 +82,9 @@ class Transport:
             )
         url = f"{self.url}/api/v1/{'/'.join(quote(step, safe='') for step in path)}"
         params = {name: _as_text(value) for name, value in (query or {}).items() if value is not None}
-        headers = {"Idempotency-Key": quote(idempotency_key, safe=":/")} if idempotency_key else {}
+        headers = dict(headers or {}) | (
+            {"Idempotency-Key": quote(idempotency_key, safe=":/")} if idempotency_key else {}
+        )
         if body is not None and not isinstance(body, aiohttp.FormData):
             body, headers["Content-Type"] = encode(body), "application/json"
         try:

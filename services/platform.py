@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 import uvloop
 
+from ..schemas.access import Caller
 from ..schemas.flows import ReceiverSpec
 from ..schemas.settings import Settings
 from ..store import receivers
@@ -27,11 +28,11 @@ class Platform:
     cluster: Cluster
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
 
-    async def register_receiver(self, name: str, spec: ReceiverSpec) -> receivers.Registration:
+    async def register_receiver(self, caller: Caller, name: str, spec: ReceiverSpec) -> receivers.Registration:
         async def prepare() -> tuple[list[int], list[int]]:
             return await asyncio.to_thread(prepare_receiver, self.cluster, name, spec.channel)
 
-        return await receivers.register(self.database, name, spec, prepare)
+        return await receivers.register(self.database, caller, name, spec, prepare)
 
     def ready(self) -> None:
         """Says that start-up is over."""

@@ -60,6 +60,12 @@ class Database:
                 raise
             await connection.execute("commit")
 
+    async def search(self, query: str, *arguments: Any) -> list[Row]:
+        """A query that is planned for these very arguments, because the best plan depends on them."""
+        async with self.connection() as connection, connection.transaction():
+            await connection.execute("set local plan_cache_mode = force_custom_plan; set local jit = off")
+            return await connection.fetch(query, *arguments)
+
     async def fetch(self, query: str, *arguments: Any) -> list[Row]:
         async with self.connection() as connection:
             return await connection.fetch(query, *arguments)

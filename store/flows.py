@@ -4,39 +4,85 @@ from collections.abc import Collection
 
 from pydantic_core import from_json
 
+from ..schemas.access import Caller
+from ..schemas.errors import FlowNotFoundError
 from ..schemas.flows import Flow, FlowSpec
+from ..schemas.parameters import check_schema
 from .database import Connection, Database, Row
+from .users import add_department
 
-_ACTIVE = """
-    select flow, version, spec from anabranch.flows join anabranch.flow_versions on (flow, version) = (name, active)
+_VERSIONS = """
+    select flow, version, spec, coalesce(version = active, false) as active
+    from anabranch.flow_versions left join anabranch.flows on name = flow
 """
 _ADD_VERSION = """
-    insert into anabranch.flow_versions (flow, version, spec)
-    select $1, coalesce(max(version), 0) + 1, $2 from anabranch.flow_versions where flow = $1
+    insert into anabranch.flow_versions (flow, version, spec, esb)
+    select $1, coalesce(max(version), 0) + 1, $2, $3 from anabranch.flow_versions where flow = $1
     returning version
 """
 _ACTIVATE = "insert into anabranch.flows values ($1, $2) on conflict (name) do update set active = excluded.active"
 
 
-async def register(database: Database, name: str, spec: FlowSpec) -> Flow:
+async def register(database: Database, caller: Caller, name: str, spec: FlowSpec) -> Flow:
     """Makes this the flow's active version. A spec that the flow has had before keeps its old number."""
+    check_schema(spec)
     encoded = spec.model_dump_json().encode()
     async with database.transaction() as connection:
-        await connection.execute("select pg_advisory_xact_lock(hashtext('anabranch.flow'), hashtext($1))", name)
+        await _lock(connection, caller, name)
+        spec.check_changer(caller)
+        await add_department(connection, spec.department)
         version = await connection.fetchval(
             "select version from anabranch.flow_versions where flow = $1 and spec = $2", name, encoded
-        ) or await connection.fetchval(_ADD_VERSION, name, encoded)
+        ) or await connection.fetchval(_ADD_VERSION, name, encoded, spec.url is not None)
         await connection.execute(_ACTIVATE, name, version)
-    return Flow(name=name, version=version, **spec.model_dump())
+    return Flow(name=name, version=version, **dict(spec))
 
 
-async def active(connection: Connection, names: Collection[str]) -> dict[str, Flow]:
-    return {row["flow"]: _read(row) for row in await connection.fetch(f"{_ACTIVE} where name = any($1)", list(names))}
+async def activate(database: Database, caller: Caller, name: str, version: int) -> Flow:
+    async with database.transaction() as connection:
+        await _lock(connection, caller, name)
+        flow = await read_version(connection, name, version)
+        flow.check_changer(caller)
+        await connection.execute(_ACTIVATE, name, version)
+    return flow.model_copy(update={"active": True})
+
+
+async def remove(database: Database, caller: Caller, name: str) -> None:
+    """No more jobs can be started. Its versions stay, for the jobs that have them."""
+    async with database.transaction() as connection:
+        await _lock(connection, caller, name)
+        if not await connection.fetchval("delete from anabranch.flows where name = $1 returning 1", name):
+            raise FlowNotFoundError(f"there is no flow {name!r}")
+
+
+async def active(connection: Connection | Database, names: Collection[str]) -> dict[str, Flow]:
+    rows = await connection.fetch(f"{_VERSIONS} where version = active and name = any($1)", list(names))
+    return {row["flow"]: _read(row) for row in rows}
 
 
 async def all_active(database: Database) -> list[Flow]:
-    return [_read(row) for row in await database.fetch(f"{_ACTIVE} order by name")]
+    return [_read(row) for row in await database.fetch(f"{_VERSIONS} where version = active order by name")]
+
+
+async def versions(database: Database, caller: Caller, name: str) -> list[Flow]:
+    """Those that the caller may see, the oldest first."""
+    known = map(_read, await database.fetch(f"{_VERSIONS} where flow = $1 order by version", name))
+    if visible := [flow for flow in known if caller.sees(flow.department)]:
+        return visible
+    raise FlowNotFoundError(f"there is no flow {name!r}")
+
+
+async def read_version(connection: Connection | Database, name: str, version: int) -> Flow:
+    for row in await connection.fetch(f"{_VERSIONS} where flow = $1 and version = $2", name, version):
+        return _read(row)
+    raise FlowNotFoundError(f"flow {name!r} has no version {version}")
+
+
+async def _lock(connection: Connection, caller: Caller, name: str) -> None:
+    await connection.execute("select pg_advisory_xact_lock(hashtext('anabranch.flow'), hashtext($1))", name)
+    for present in (await active(connection, [name])).values():
+        present.check_changer(caller)
 
 
 def _read(row: Row) -> Flow:
-    return Flow(name=row["flow"], version=row["version"], **from_json(row["spec"]))
+    return Flow(name=row["flow"], version=row["version"], active=row["active"], **from_json(row["spec"]))

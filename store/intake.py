@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..schemas.events import Event, SourceClosed
+from ..schemas.events import Event, LogLine, SourceClosed
 from ..schemas.fold import Forest
 from ..schemas.ids import RootRef, parse_root
 from ..schemas.records import Content, Rejection
 from ..schemas.reports import Report, to_report
-from . import receivers, trees
+from . import logs, receivers, trees
 from .database import Connection, Database
 from .nodes import transpose
 from .rejected import reject
@@ -47,7 +47,8 @@ async def take_in(database: Database, topic: str, records: Sequence[EventRecord]
                 return False
             offsets[record.partition] = record.offset + 1
         forest = await trees.lock(connection, {parse_root(e.root).id for record in records for e in record.events})
-        reports, rejections = await _admit(connection, forest, topic, records)
+        reports, lines, rejections = await _admit(connection, forest, topic, records)
+        await logs.add_lines(connection, lines)
         await trees.apply(connection, forest, reports)
         await reject(connection, rejections)
         await connection.execute(_ADVANCE, topic, *transpose(sorted(offsets.items())))
@@ -56,7 +57,7 @@ async def take_in(database: Database, topic: str, records: Sequence[EventRecord]
 
 async def _admit(
     connection: Connection, forest: Forest, topic: str, records: Sequence[EventRecord]
-) -> tuple[list[Report], list[Rejection]]:
+) -> tuple[list[Report], list[LogLine], list[Rejection]]:
     unnamed = {
         event.channel
         for record in records
@@ -68,16 +69,19 @@ async def _admit(
     def default_receivers(root: RootRef, channel: str) -> list[str]:
         return [each.name for each in history if each.channel == channel and each.covers(forest.roots[root.id].created)]
 
-    reports, rejections = list[Report](), list[Rejection]()
+    reports, lines, rejections = list[Report](), list[LogLine](), list[Rejection]()
     for record in records:
         unknown: set[str] = set()
-        for event in record.events:
+        for index, event in enumerate(record.events):
             ref = parse_root(event.root)
             # Only the platform creates roots, and only it begins their runs.
-            if (root := forest.roots.get(ref.id)) and ref.run <= root.generation:
-                reports.append(to_report(event, record.timestamp, default_receivers))
-            else:
+            if not (root := forest.roots.get(ref.id)) or ref.run > root.generation:
                 unknown.add(event.root)
+            elif isinstance(event, LogLine):
+                event.at, event.line = event.at or record.timestamp, index if event.line is None else event.line
+                lines.append(event)
+            else:
+                reports.append(to_report(event, record.timestamp, default_receivers))
         if problems := record.problems[:10] + [f"unknown root {root!r}" for root in sorted(unknown)[:10]]:
             rejections.append(Rejection(topic, record.partition, record.offset, record.content, "; ".join(problems)))
-    return reports, rejections
+    return reports, lines, rejections

@@ -1,37 +1,44 @@
 """Robots' claims on main jobs, and the leases that they hold them by."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+from pydantic_core import from_json
+
+from ..schemas.flows import FlowSpec
 from ..schemas.fold import Forest
-from ..schemas.ids import RootRef
+from ..schemas.ids import JobId, RootRef
+from ..schemas.parameters import with_defaults
 from ..schemas.reports import RootReport
 from ..schemas.retrying import backoff
+from ..schemas.robots import Assignment
 from ..schemas.status import FINAL
-from ..schemas.tree import LOST, Outcome
-from ..schemas.values import SECOND
+from ..schemas.tree import PRESUMED, RULED, Outcome
+from ..schemas.values import SECOND, to_time
 from . import trees
 from .database import Connection, Database, Row
 from .nodes import transpose
+from .robots import Robot, note_seen
 
-_SEEN = """
-    insert into anabranch.robots (name, groups, flows) values ($1, $2, $3)
-    on conflict (name) do update set groups = $2, flows = $3, seen = anabranch.clock()
-"""
 # One index scan per flow, so that a long line for another robot's flow costs nothing. It skips locked
 # rows, so it never waits and need not keep to the order of the ids.
 _CLAIM = f"""
     with chosen as materialized (
-        select ready.root as chosen from unnest($3::text[]) as mine (flow), lateral (
+        select ready.root as chosen
+        from unnest(coalesce($3::text[], array(select distinct flow from anabranch.flow_versions where esb)))
+            as mine (flow),
+        lateral (
             select root, priority from anabranch.main_jobs
             where flow = mine.flow and status in ('new', 'retry') and due <= anabranch.clock()
-                and (for_robot is null or for_robot = $1) and (for_group is null or for_group = any($2))
-            order by priority desc, root limit $4 for no key update skip locked
+                and esb = ($3 is null) and coalesce(status = 'retry' or expires > anabranch.clock(), true)
+                and coalesce(for_robot = $1, true) and (for_group is null or for_group = any($2))
+                and ($4::text[] is null or department = any($4))
+            order by priority desc, root limit $5 for no key update skip locked
         ) as ready
-        order by ready.priority desc, ready.root limit $4
+        order by ready.priority desc, ready.root limit $5
     )
     update anabranch.main_jobs set claims = claims + 1, robot = $1 from chosen where root = chosen
-    returning {trees.LOCKED_COLUMNS}, claims, params, priority
+    returning {trees.LOCKED_COLUMNS}, claims, params, priority, flow_version, scheduled, record_screen
 """
 _GRANT = """
     insert into anabranch.leases select *, $3, anabranch.clock() + $4 from unnest($1::bigint[], $2::integer[])
@@ -40,20 +47,21 @@ _GRANT = """
 # A locked lease is being ended, so skipping it loses nothing and rules out a deadlock.
 _RENEW = """
     with held as (
-        select root from anabranch.leases join unnest($1::bigint[], $2::integer[]) as mine (root, generation)
-        using (root, generation)
+        select root, generation from anabranch.leases
+        join unnest($1::bigint[], $2::integer[]) as mine (root, generation) using (root, generation) where robot = $4
     ), renewed as (
         update anabranch.leases set expires = anabranch.clock() + $3 where root = any(array(
             select root from anabranch.leases where root = any(array(select root from held)) for update skip locked
         ))
     )
-    select root from held
+    select * from held
 """
 _RELEASE = """
     delete from anabranch.leases as lease
     using unnest($1::bigint[], $2::integer[]) as ended (root, generation) join anabranch.main_jobs as job using (root)
-    where (lease.root, lease.generation) = (ended.root, ended.generation) and lease.expires < $3
-    returning lease.root, lease.generation, lease.robot, job.claims, job.max_attempts
+    where (lease.root, lease.generation) = (ended.root, ended.generation)
+        and coalesce(lease.robot = $3, lease.expires < anabranch.clock())
+    returning lease.root, lease.generation, lease.robot, job.claims, job.max_attempts, job.esb
 """
 # After a restart of PostgreSQL, robots get time to renew what they could not.
 _EXPIRED = """
@@ -68,59 +76,63 @@ _DELAY = """
 _FIRST_BACKOFF_SECONDS = 1.0
 
 
-class Robot(NamedTuple):
-    name: str
-    groups: list[str]
-    flows: list[str]
-
-
 class Claim(NamedTuple):
     root: RootRef
     """Also names the lease: each claim is a run of its own."""
-    flow: str
-    params: bytes
-    attempt: int
-    priority: int
+    row: Row
+
+    def assignment(self, spec: FlowSpec | None = None) -> Assignment:
+        """With the flow's spec, the parameters' defaults are filled in."""
+        row, params = self.row, from_json(self.row["params"])
+        return Assignment(
+            job_id=str(JobId(self.root.id)),
+            root=str(self.root),
+            flow=row["flow"],
+            version=row["flow_version"],
+            params=with_defaults(spec, params) if spec else params,
+            attempt=row["claims"],
+            priority=row["priority"],
+            scheduled_at=row["scheduled"] and to_time(row["scheduled"]),
+            max_run_time=row["max_run_time"] and row["max_run_time"] / SECOND,
+            record_screen=row["record_screen"],
+        )
 
 
 class Ending(NamedTuple):
     root: RootRef
-    outcome: Outcome
+    outcome: Outcome | None
+    """None gives the lease up and leaves the job running: its scenario will report by itself."""
     permanent: bool = False
 
 
-async def claim(database: Database, robot: Robot, count: int, lease_seconds: float) -> list[Claim]:
-    """Up to `count` jobs for this robot: the highest priority first, then the oldest."""
-    async with database.transaction() as connection:
-        rows = await connection.fetch(_CLAIM, *robot, count)
-        if not rows:
-            return []
-        forest = trees.forest_of(rows)
-        claims: list[Claim] = []
-        for row in sorted(rows, key=lambda row: (-row["priority"], row["root"])):
-            root = RootRef(row["root"], row["generation"] + (row["attempt"] > 0))
-            claims.append(Claim(root, row["flow"], row["params"], row["claims"], row["priority"]))
-        reports = [RootReport(each.root, Outcome(0, 1, "running"), forest.now, forest.now) for each in claims]
-        await trees.apply(connection, forest, reports)
-        await connection.execute(_GRANT, *transpose(each.root for each in claims), robot.name, lease_seconds * SECOND)
+async def claim(connection: Connection, robot: Robot, count: int, lease_seconds: float) -> list[Claim]:
+    """Inside a transaction, up to `count` jobs for this robot: the highest priority first, then the oldest."""
+    rows = await connection.fetch(_CLAIM, *robot[:4], count)
+    if not rows:
+        return []
+    forest, running = trees.forest_of(rows), Outcome(PRESUMED, 1, "running")
+    rows.sort(key=lambda row: (-row["priority"], row["root"]))
+    claims = [Claim(RootRef(row["root"], row["generation"] + (row["attempt"] > 0)), row) for row in rows]
+    reports = [RootReport(each.root, running, forest.now, forest.now, robot.name) for each in claims]
+    await trees.apply(connection, forest, reports)
+    await connection.execute(_GRANT, *transpose(each.root for each in claims), robot.name, lease_seconds * SECOND)
     return claims
 
 
 async def heartbeat(database: Database, robot: Robot, held: Sequence[RootRef], lease_seconds: float) -> list[RootRef]:
     """Renews the leases, and returns those that are lost."""
     async with database.transaction() as connection:
-        await connection.execute(_SEEN, *robot)
-        rows = await connection.fetch(_RENEW, *transpose(held), lease_seconds * SECOND) if held else []
-    kept = {row["root"] for row in rows}
-    return [root for root in held if root.id not in kept]
+        await note_seen(connection, robot)
+        rows = await connection.fetch(_RENEW, *transpose(held), lease_seconds * SECOND, robot.name) if held else []
+    kept = {RootRef(*row) for row in rows}
+    return [root for root in held if root not in kept]
 
 
-async def finish(database: Database, endings: Sequence[Ending]) -> list[bool]:
-    """Ends the own work of each job. False means that its lease was lost, and the report is refused."""
-    async with database.transaction() as connection:
-        forest = await trees.lock(connection, {ending.root.id for ending in endings})
-        released = await _release(connection, [ending.root for ending in endings], LOST)
-        await _end(connection, forest, [ending for ending in endings if ending.root in released], released)
+async def finish(connection: Connection, robot: Robot, endings: Sequence[Ending]) -> list[bool]:
+    """Inside a transaction, ends each job's own work. False means that its lease is lost, and the report refused."""
+    forest = await trees.lock(connection, {ending.root.id for ending in endings})
+    released = await _release(connection, [ending.root for ending in endings], robot.name)
+    await _end(connection, forest, [ending for ending in endings if ending.root in released], released)
     return [ending.root in released for ending in endings]
 
 
@@ -130,22 +142,25 @@ async def expire(database: Database, lease_seconds: float) -> int:
     if expired:
         async with database.transaction() as connection:
             forest = await trees.lock(connection, {root.id for root in expired})
-            released = await _release(connection, expired, forest.now)
-            endings = [
-                Ending(root, Outcome(LOST, 1, "error", 0, {"error": f"robot {row['robot']!r} was lost while it ran"}))
-                for root, row in released.items()
-                if forest.roots[root.id].outcome.status not in FINAL
-            ]
-            await _end(connection, forest, endings, released)
+            released = await _release(connection, expired, None)
+            lost = [(root, row) for root, row in released.items() if forest.roots[root.id].outcome.status not in FINAL]
+            await _end(connection, forest, [Ending(root, _loss(row)) for root, row in lost], released)
     return len(expired)
 
 
-async def revoke(connection: Connection, root: int) -> None:
-    await connection.execute("delete from anabranch.leases where root = $1", root)
+async def revoke(connection: Connection, roots: Collection[int]) -> None:
+    await connection.execute("delete from anabranch.leases where root = any($1)", list(roots))
 
 
-async def _release(connection: Connection, roots: Sequence[RootRef], expiring_before: int) -> dict[RootRef, Row]:
-    rows = await connection.fetch(_RELEASE, *transpose(roots), expiring_before)
+def _loss(lease: Row) -> Outcome:
+    if lease["esb"]:  # The scenario may well be running, so its own report still counts.
+        return Outcome(PRESUMED, 1, "error", 0, {"error": "the dispatcher was lost before the ESB replied"})
+    return Outcome(RULED, 1, "error", 0, {"error": f"robot {lease['robot']!r} was lost while it ran"})
+
+
+async def _release(connection: Connection, roots: Sequence[RootRef], holder: str | None) -> dict[RootRef, Row]:
+    """Ends those of the leases that are the holder's or, without one, that have run out."""
+    rows = await connection.fetch(_RELEASE, *transpose(roots), holder)
     return {RootRef(row["root"], row["generation"]): row for row in rows}
 
 
@@ -153,10 +168,12 @@ async def _end(connection: Connection, forest: Forest, endings: list[Ending], le
     reports, delays = list[RootReport](), list[tuple[Any, ...]]()
     for root, outcome, permanent in endings:
         lease = leases[root]
+        if outcome is None:
+            continue
         if outcome.status == "error" and not permanent and lease["claims"] < lease["max_attempts"]:
             outcome = outcome._replace(status="retry")
             delays.append((root.id, forest.now + int(backoff(_FIRST_BACKOFF_SECONDS, lease["claims"]) * SECOND)))
-        reports.append(RootReport(root, outcome, forest.now))
+        reports.append(RootReport(root, outcome, forest.now, by=lease["robot"]))
     await trees.apply(connection, forest, reports)
     if delays:
         await connection.execute(_DELAY, *transpose(delays))

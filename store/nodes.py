@@ -20,6 +20,8 @@ _SHARED = {
     "own_status": "anabranch.status",
     "children": "integer",
     "detail": "bytea",
+    "held": "boolean",
+    "history": "bytea",
     "tallies": "json",
 }
 
@@ -29,7 +31,8 @@ def transpose(rows: Iterable[Sequence[Any]]) -> list[tuple[Any, ...]]:
     return list(zip(*rows, strict=True))
 
 
-def _unnest(columns: dict[str, str]) -> str:
+def unnest(columns: dict[str, str]) -> str:
+    """The arguments, an array per column, as a table named `new`."""
     arrays = ", ".join(f"${number}::{kind}[]" for number, kind in enumerate(columns.values(), 1))
     return f"unnest({arrays}) as new ({', '.join(columns)})"
 
@@ -37,22 +40,36 @@ def _unnest(columns: dict[str, str]) -> str:
 def _upsert(table: str, key: dict[str, str], fixed: dict[str, str], changing: dict[str, str]) -> str:
     columns = key | fixed | changing
     return f"""
-        insert into anabranch.{table} ({", ".join(columns)}) select * from {_unnest(columns)}
+        insert into anabranch.{table} ({", ".join(columns)}) select * from {unnest(columns)}
         on conflict ({", ".join(key)}) do update set {", ".join(f"{name} = excluded.{name}" for name in changing)}
     """
 
 
-_ROOT = _SHARED | {"generation": "integer"}
-ROOT_COLUMNS = ", ".join(["root", "flow", "created", *_ROOT])
+_ROOT = _SHARED | {"generation": "integer", "deadline": "bigint", "overdue": "boolean", "alarm": "bigint"}
+_ROOT_FIELDS = (
+    "flow",
+    "department",
+    "created",
+    "expires",
+    "max_run_time",
+    "allowance",
+    "generation",
+    "deadline",
+    "overdue",
+)
+ROOT_COLUMNS = ", ".join(["root", *_SHARED, *_ROOT_FIELDS])
 _SAVE_ROOTS = f"""
     update anabranch.main_jobs as job set {", ".join(f"{name} = new.{name}" for name in _ROOT)}
-    from {_unnest({"root": "bigint"} | _ROOT)} where job.root = new.root
+    from {unnest({"root": "bigint"} | _ROOT)} where job.root = new.root
 """
-_SAVE_SOURCES = _upsert(
-    "sources",
-    {"root": "bigint", "source": "bigint"},
-    {"parent": "text", "parent_run": "bigint", "generation": "integer", "path": "text"},
-    _SHARED | {"channel": "text", "orphaned": "boolean", "highest": "json"},
+_SAVE_SOURCES = (
+    _upsert(
+        "sources",
+        {"root": "bigint", "source": "bigint"},
+        {"parent": "text", "parent_run": "bigint", "generation": "integer", "path": "text"},
+        _SHARED | {"channel": "text", "orphaned": "boolean", "highest": "json"},
+    )
+    + ", longest = default, latest = default"
 )
 _SAVE_LEAVES = _upsert(
     "receiver_jobs",
@@ -63,13 +80,14 @@ _SAVE_LEAVES = _upsert(
 
 
 def read_root(row: Row) -> Root:
-    return Root(JobId(row["root"]), *_read(row), flow=row["flow"], created=row["created"], generation=row["generation"])
+    return Root(JobId(row["root"]), *_read(row), **{name: row[name] for name in _ROOT_FIELDS})
 
 
 def read_source(row: Row) -> Source:
     return Source(
         JobId(row["root"], row["source"]),
         *_read(row),
+        deleted=row["deleted"],
         path=row["path"],
         generation=row["generation"],
         parent=JobId.parse(row["parent"]),
@@ -82,7 +100,11 @@ def read_source(row: Row) -> Source:
 
 def read_leaf(row: Row) -> Leaf:
     job = JobId(row["root"], row["source"], row["receiver"], row["seq"])
-    return Leaf(job, *_read(row), key=row["key"], position=row["position"])
+    leaf = Leaf(job, *_read(row), deleted=bool(row["deleted"]), key=row["key"], position=row["position"])
+    if row["history"] is None:  # It was simply `done`, and its times say it all.
+        leaf.note(row["started"], None, str(leaf.outcome._replace(status="running")))
+        leaf.note(row["finished"], None, str(leaf.outcome))
+    return leaf
 
 
 async def save_nodes(connection: Connection, nodes: Iterable[Node]) -> None:
@@ -95,7 +117,7 @@ async def save_nodes(connection: Connection, nodes: Iterable[Node]) -> None:
             fixed = str(node.parent), node.parent_run, node.generation, node.path
             sources.append((*node.id[:2], *fixed, *shared, node.channel, node.orphaned, to_json(node.highest).decode()))
         elif isinstance(node, Root):
-            roots.append((node.id.root, *shared, node.generation))
+            roots.append((node.id.root, *shared, node.generation, node.deadline, node.overdue, node.alarm))
     for query, rows in (_SAVE_LEAVES, leaves), (_SAVE_SOURCES, sources), (_SAVE_ROOTS, roots):
         if rows:
             await connection.execute(query, *transpose(rows))
@@ -105,10 +127,12 @@ def _read(row: Row) -> tuple[Any, ...]:
     detail = row["detail"] and from_json(row["detail"])
     outcome = Outcome(row["run"], row["attempt"], row["own_status"], row["children"], detail)
     tallies: list[Any] = from_json(row["tallies"]) if row["tallies"] else [{}, {}]
-    return outcome, row["status"], row["version"], row["started"], row["finished"], *tallies
+    times, history = (row["started"], row["finished"]), from_json(row["history"] or b"[]")
+    return outcome, row["status"], row["version"], *times, bool(row["held"]), history, *tallies
 
 
 def _write(node: Node) -> tuple[Any, ...]:
     *outcome, detail = node.outcome
     tallies = to_json((node.children, node.deeper)).decode() if node.children else None
-    return node.status, node.version, node.started, node.finished, *outcome, encode(detail) if detail else None, tallies
+    own = *outcome, encode(detail) if detail else None, node.held
+    return node.status, node.version, node.started, node.finished, *own, to_json(node.history), tallies

@@ -3,77 +3,129 @@
 from collections.abc import Awaitable, Callable, Collection
 from typing import NamedTuple
 
+from ..schemas.access import Caller
 from ..schemas.errors import ConflictError, ReceiverNotFoundError
-from ..schemas.flows import ReceiverSpec
+from ..schemas.flows import ReceiverChange, ReceiverSpec
+from ..schemas.values import SECOND
+from . import channels
 from .database import Connection, Database, Row
 
-_COLUMNS = "name, channel, spec, start_offsets, retry_start_offsets, registered, retired"
-_CURRENT = f"select {_COLUMNS} from anabranch.receivers where retired is null"
-_ADD = f"""
-    insert into anabranch.receivers (name, channel, spec, start_offsets, retry_start_offsets)
-    values ($1, $2, $3, $4, $5)
-    returning {_COLUMNS}
+_BREAKER_SECONDS = 5
+
+_SELECT = """
+    select name, channel, spec, start_offsets, retry_start_offsets, registered, retired, paused, rate_limit,
+        case when breaker_until > anabranch.clock() then breaker end as breaker
+    from anabranch.receivers
 """
-_UPDATE = f"update anabranch.receivers set spec = $2 where name = $1 and retired is null returning {_COLUMNS}"
-_NAMES = (
-    "select channel, array_agg(name) from anabranch.receivers where retired is null and channel = any($1) group by 1"
-)
-_RETIRE = "update anabranch.receivers set retired = anabranch.clock() where name = $1 and retired is null returning 1"
+_THIS = "where name = $1 and retired is null"
+_PUT = """
+    insert into anabranch.receivers (name, channel, spec, start_offsets, retry_start_offsets)
+    values ($1, $2, $3, $4, $5) on conflict (name) where retired is null do update set spec = excluded.spec
+"""
+_CHANGE = f"""
+    update anabranch.receivers
+    set paused = coalesce($2, paused), rate_limit = case when $3 then $4 else rate_limit end, granted_until = 0 {_THIS}
+"""
+_GRANT = f"""
+    update anabranch.receivers set granted_until = greatest(granted_until, anabranch.clock()) + $2 {_THIS}
+    returning granted_until - $2 - anabranch.clock()
+"""
+_NAMES = """
+    select channel, array_agg(name) from anabranch.receivers where retired is null and channel = any($1) group by 1
+"""
 
 
 class Registration(NamedTuple):
     name: str
     channel: str
     spec: ReceiverSpec
+    """With the operator's rate limit, if one is set."""
     start_offsets: list[int]
     retry_start_offsets: list[int]
     registered: int
     retired: int | None
+    paused: bool
+    breaker: str | None
 
     def covers(self, time: int) -> bool:
         return self.registered <= time and (self.retired is None or time < self.retired)
 
+    def start_offset(self, partition: int) -> int:
+        return self.start_offsets[partition] if partition < len(self.start_offsets) else 0
+
 
 async def register(
-    database: Database, name: str, spec: ReceiverSpec, prepare: Callable[[], Awaitable[tuple[list[int], list[int]]]]
+    database: Database,
+    caller: Caller,
+    name: str,
+    spec: ReceiverSpec,
+    prepare: Callable[[], Awaitable[tuple[list[int], list[int]]]],
 ) -> Registration:
     """For a new receiver, `prepare` gives the starting offsets of its channel and of its retries."""
-    encoded = spec.model_dump_json().encode()
+    spec.check_changer(caller)
     async with database.transaction() as connection:
         # Without the lock a second registration could move the group's offsets past messages meant for it.
         await connection.execute("select pg_advisory_xact_lock(hashtext('anabranch.receiver'), hashtext($1))", name)
-        rows = await connection.fetch(_UPDATE, name, encoded)
-        known = _read((rows or await connection.fetch(_ADD, name, spec.channel, encoded, *await prepare()))[0])
-        if known.channel != spec.channel:
-            raise ConflictError(f"receiver {name!r} reads channel {known.channel!r}: retire it, or use another name")
+        if known := await find(connection, name):
+            known.spec.check_changer(caller)
+            if known.channel != spec.channel:
+                raise ConflictError(
+                    f"receiver {name!r} reads channel {known.channel!r}: retire it, or use another name"
+                )
+        caller.require_department((await channels.ensure(connection, spec.channel, spec.department)).department)
+        offsets = (known.start_offsets, known.retry_start_offsets) if known else await prepare()
+        await connection.execute(_PUT, name, spec.channel, spec.model_dump_json().encode(), *offsets)
+        return await read(connection, caller, name)
+
+
+async def change(database: Database, caller: Caller, name: str, wanted: ReceiverChange) -> Registration:
+    await read(database, caller, name)
+    await database.fetch(_CHANGE, name, wanted.paused, "rate_limit" in wanted.model_fields_set, wanted.rate_limit)
+    return await read(database, caller, name)
+
+
+async def retire(database: Database, caller: Caller, name: str) -> None:
+    (await read(database, caller, name)).spec.check_changer(caller)
+    await database.fetch(f"update anabranch.receivers set retired = anabranch.clock() {_THIS}", name)
+
+
+async def grant(database: Database, name: str, seconds: float) -> float:
+    """Books the next stretch of a receiver's time for one worker, and returns the seconds until it begins."""
+    return (await database.fetchval(_GRANT, name, int(seconds * SECOND)) or 0) / SECOND
+
+
+async def show_breaker(database: Database, name: str, cause: str) -> None:
+    """Shows the breaker as open for a few seconds. A worker repeats this for as long as it is."""
+    query = f"update anabranch.receivers set breaker = $2, breaker_until = anabranch.clock() + $3 {_THIS}"
+    await database.fetch(query, name, cause.encode(), _BREAKER_SECONDS * SECOND)
+
+
+async def find(connection: Connection | Database, name: str) -> Registration | None:
+    return next(map(_read, await connection.fetch(f"{_SELECT} {_THIS}", name)), None)
+
+
+async def read(connection: Connection | Database, caller: Caller, name: str) -> Registration:
+    known = await find(connection, name)
+    if known is None or not caller.sees(known.spec.department):
+        raise ReceiverNotFoundError(f"there is no receiver {name!r}")
     return known
 
 
-async def retire(database: Database, name: str) -> None:
-    if not await database.fetchval(_RETIRE, name):
-        raise ReceiverNotFoundError(f"there is no receiver {name!r}")
-
-
 async def current(database: Database) -> list[Registration]:
-    return [_read(row) for row in await database.fetch(f"{_CURRENT} order by name")]
+    return [_read(row) for row in await database.fetch(f"{_SELECT} where retired is null order by name")]
 
 
-async def is_current(database: Database, registration: Registration) -> bool:
-    return bool(
-        await database.fetch(
-            f"{_CURRENT} and name = $1 and registered = $2", registration.name, registration.registered
-        )
-    )
+async def names_by_channel(database: Database, wanted: Collection[str]) -> dict[str, list[str]]:
+    return {row[0]: row[1] for row in await database.fetch(_NAMES, list(set(wanted)))}
 
 
-async def names_by_channel(database: Database, channels: Collection[str]) -> dict[str, list[str]]:
-    return {row[0]: row[1] for row in await database.fetch(_NAMES, list(set(channels)))}
-
-
-async def history(connection: Connection, channels: Collection[str]) -> list[Registration]:
-    rows = await connection.fetch(f"select {_COLUMNS} from anabranch.receivers where channel = any($1)", list(channels))
-    return [_read(row) for row in rows]
+async def history(connection: Connection, wanted: Collection[str]) -> list[Registration]:
+    return [_read(row) for row in await connection.fetch(f"{_SELECT} where channel = any($1)", list(wanted))]
 
 
 def _read(row: Row) -> Registration:
-    return Registration(*row)._replace(spec=ReceiverSpec.model_validate_json(row["spec"]))
+    fields = dict(row)
+    fields["spec"] = spec = ReceiverSpec.model_validate_json(row["spec"])
+    spec.rate_limit = fields.pop("rate_limit") or spec.rate_limit
+    fields["breaker"] = row["breaker"] and row["breaker"].decode()
+    return Registration(**fields)

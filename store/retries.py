@@ -3,19 +3,19 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from ..schemas.errors import JobNotFoundError
+from ..schemas.controls import amend
 from ..schemas.fold import Forest
 from ..schemas.ids import JobId, RootRef
 from ..schemas.limits import RUN_MAX
-from ..schemas.records import PRIORITY, RUN, Content, split_position
+from ..schemas.records import PRIORITY, ROOT, RUN, SEQ, SOURCE, Content, split_position
 from ..schemas.reports import LeafReport
-from ..schemas.tree import Leaf, Node, Outcome, Root, Source
-from . import leases, outbox, trees
-from .database import Database, hint
-from .nodes import transpose
+from ..schemas.tree import Leaf, Node, Outcome, Root
+from . import aborts, leases, outbox, trees
+from .database import Connection, Database, hint
+from .nodes import transpose, unnest
 from .starts import opening_report
+from .views import JOINS, KEYS, TABLES
 
-_UNSUCCESSFUL = "root = $1 and status = any('{running,retry,aborted,error}') and status <> 'done'"
 _COPIES = """
     select * from anabranch.messages
     join unnest($1::bigint[], $2::bigint[], $3::integer[]) as wanted (root, source, seq) using (root, source, seq)
@@ -29,34 +29,17 @@ _LATEST_POSITIONS = """
         and job.receiver = $2 and job.key = any($3) and job.own_status in ('running', 'retry', 'done')
     group by 1, 2
 """
-_RESET = "update anabranch.main_jobs set claims = 0, due = 0 where root = $1 returning external"
+_RESET = "update anabranch.main_jobs set claims = 0, due = 0 where root = any($1) returning root, external"
+_PRIORITIES = f"""
+    select job.root, job.source, job.receiver, job.seq, coalesce(job.priority, above.priority, main.priority)
+    from {unnest(KEYS["receiver"])} join {TABLES["receiver"]} using (root, source, receiver, seq) {JOINS["receiver"]}
+"""
 
 
 class Redelivery(NamedTuple):
     leaf: Leaf
-    source: Source
     content: Content
     position: int | None
-
-
-async def load_job(database: Database, job: JobId) -> tuple[Forest, Node]:
-    """A job, with as much of its tree as `retry_targets` needs."""
-    async with database.transaction() as connection:
-        forest = await trees.lock(connection, [job.root])
-        node: Node | None = forest.roots.get(job.root)
-        if job.source:
-            await trees.load_sources(connection, forest, [JobId(job.root, job.source)])
-            await trees.load_leaves(connection, forest, [job] if job.receiver else [])
-            node = forest.leaves.get(job) if job.receiver else forest.sources.get(job)
-        if node is None:
-            raise JobNotFoundError(job)
-        if isinstance(node, Source) and node.parent.receiver:
-            await trees.load_leaves(connection, forest, [node.parent])
-        if node.children:
-            for table, add in ("sources", trees.add_sources), ("receiver_jobs", trees.add_leaves):
-                add(forest, await connection.fetch(f"select * from anabranch.{table} where {_UNSUCCESSFUL}", job.root))
-        await trees.load_sources(connection, forest, {JobId(*leaf[:2]) for leaf in forest.leaves})
-    return forest, node
 
 
 async def read_copies(database: Database, leaves: Collection[JobId]) -> dict[JobId, Content]:
@@ -76,39 +59,51 @@ async def find_overtaken(database: Database, channel: str, receiver: str, leaves
     return {leaf.id for leaf, at in keyed if latest.get((leaf.key, split_position(at)[0]), at) > at}
 
 
-async def rerun_root(database: Database, seen: Root) -> int:
-    """Begins a new run of a main job, unless someone else just has. Returns how many it began."""
-    async with database.transaction() as connection:
-        forest = await trees.lock(connection, [seen.id.root])
-        root = forest.roots.get(seen.id.root)
-        if root is None or root.generation != seen.generation:
-            return 0
-        external = await connection.fetchval(_RESET, root.id.root)
-        await leases.revoke(connection, root.id.root)
-        report = opening_report(RootRef(root.id.root, root.generation + 1), forest.now, external=external)
-        await trees.apply(connection, forest, [report])
+async def let_go_on(
+    connection: Connection, forest: Forest, jobs: Sequence[Node], lifts: Sequence[Node], by: str
+) -> None:
+    """Lifts the holds, and gives those of the jobs that are past their deadline a new one."""
+    reports = [amend(forest, node, "lift", by) for node in lifts]
+    reports += [amend(forest, job, "extend", by) for job in jobs if isinstance(job, Root) and job.overdue]
+    await trees.apply(connection, forest, reports)
+    await aborts.record(connection, forest, lifts, "lifted")
+
+
+async def rerun_roots(connection: Connection, forest: Forest, roots: Sequence[Root], by: str) -> None:
+    """Begins a new run of each locked main job."""
+    if ids := [root.id.root for root in roots]:
+        await leases.revoke(connection, ids)
+        reports = [
+            opening_report(RootRef(root, forest.roots[root].generation + 1), forest.now, by, external=external)
+            for root, external in await connection.fetch(_RESET, ids)
+        ]
+        await trees.apply(connection, forest, reports)
         await hint(connection, "anabranch_ready")
-    return 1
 
 
-async def redeliver(database: Database, root: int, wanted: Sequence[Redelivery]) -> int:
-    """Marks subjobs of one tree `retry` and queues their messages, except those that have run again meanwhile."""
+async def redeliver(database: Database, wanted: Sequence[Redelivery], by: str) -> int:
+    """Marks subjobs `retry` and queues their messages, except those that have run again meanwhile."""
+    if not wanted:
+        return 0
     async with database.transaction() as connection:
-        forest = await trees.lock(connection, [root])
-        await trees.load_leaves(connection, forest, [each.leaf.id for each in wanted])
-        priority = await connection.fetchval("select priority from anabranch.main_jobs where root = $1", root)
-        reports, records = list[LeafReport](), list[tuple[str, int, Content]]()
-        for seen, source, content, position in wanted:
+        ids = [each.leaf.id for each in wanted]
+        forest, _ = await trees.load_jobs(connection, ids)
+        priorities = {JobId(*row[:4]): row[4] for row in await connection.fetch(_PRIORITIES, *transpose(ids))}
+        reports, records, held = list[LeafReport](), list[tuple[str, int, Content]](), list[Leaf]()
+        for seen, content, position in wanted:
             leaf = forest.leaves.get(seen.id)
-            if leaf is None or leaf.run != seen.run:
+            if leaf is None or leaf.run != seen.run or leaf.id not in priorities:
                 continue
-            run = min(max(forest.now // 1000, leaf.run + 1), RUN_MAX)
-            job, outcome = leaf.id, Outcome(run, 0, "retry")
-            reports.append(LeafReport(source.root, source.place, job.receiver, job.seq, outcome, forest.now))
-            headers = [header for header in content.headers if header[0] not in (RUN, PRIORITY)]
-            headers += [(RUN, b"%d" % run), (PRIORITY, b"%d" % priority)]
+            job, source, run = leaf.id, forest.sources[leaf.parent], min(max(forest.now // 1000, leaf.run + 1), RUN_MAX)
+            asked = Outcome(run, 0, "retry")
+            reports.append(LeafReport(source.root, source.place, job.receiver, job.seq, asked, forest.now, by=by))
+            held += [leaf] * leaf.held
+            own = {ROOT: str(source.root), SOURCE: source.path, SEQ: job.seq, RUN: run, PRIORITY: priorities[job]}
+            headers = [header for header in content.headers if header[0] not in own]
+            headers += [(name, str(value).encode()) for name, value in own.items()]
             retry = content.model_copy(update={"headers": headers})
             records.append((f"retry.{job.receiver}", -1 if position is None else split_position(position)[0], retry))
-        await trees.apply(connection, forest, reports)
+        await trees.apply(connection, forest, [*(amend(forest, leaf, "lift", by) for leaf in held), *reports])
+        await aborts.record(connection, forest, held, "lifted")
         await outbox.add_records(connection, records)
     return len(reports)

@@ -1,63 +1,123 @@
 """Creating main jobs."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from ..schemas.access import Caller
 from ..schemas.errors import AnabranchError, FlowNotFoundError
-from ..schemas.flows import Flow
+from ..schemas.flows import Flow, FlowSpec
 from ..schemas.ids import RootRef
-from ..schemas.jobs import JobInfo, JobRequest
+from ..schemas.jobs import JobInfo, JobRequest, Launch
 from ..schemas.parameters import check_params
 from ..schemas.reports import RootReport
-from ..schemas.tree import Outcome
-from ..schemas.values import encode
+from ..schemas.tree import PRESUMED, Outcome
+from ..schemas.values import SECOND, encode
 from . import flows, trees
-from .database import Database, hint
-from .nodes import transpose
+from .database import Connection, Database, hint
+from .idempotency import Key, Reply, once_each
+from .nodes import transpose, unnest
 from .views import describe_root
 
-_INSERT = """
-    insert into anabranch.main_jobs
-        (launch, flow, flow_version, max_attempts, priority, external, for_robot, for_group, params, metadata)
-    select 'manual', * from unnest($1::text[], $2::integer[], $3::integer[], $4::smallint[], $5::boolean[],
-        $6::text[], $7::text[], $8::bytea[], $9::bytea[])
+_GIVEN = {
+    "flow": "text",
+    "flow_version": "integer",
+    "max_attempts": "integer",
+    "esb": "boolean",
+    "allowance": "bigint",
+    "launch": "text",
+    "scheduled": "bigint",
+    "department": "text",
+    "priority": "smallint",
+    "external": "boolean",
+    "for_robot": "text",
+    "for_group": "text",
+    "max_run_time": "bigint",
+    "record_screen": "boolean",
+    "params": "bytea",
+    "metadata": "bytea",
+}
+_INSERT = f"""
+    insert into anabranch.main_jobs ({", ".join(_GIVEN)}, expires, deadline)
+    select {", ".join(_GIVEN)}, anabranch.clock() + valid_for, anabranch.clock() + coalesce(valid_for, 0) + allowance
+    from {unnest(_GIVEN | {"valid_for": "bigint"})}
     returning *, anabranch.clock() as now
 """
+_UNREGISTERED = FlowSpec()
 
 
-def opening_report(root: RootRef, now: int, *, external: bool) -> RootReport:
+class Start(NamedTuple):
+    request: JobRequest
+    caller: Caller
+    """Whose departments count, and whose name goes in the job log."""
+    launch: Launch = "manual"
+    scheduled: int | None = None
+    key: Key | None = None
+    standalone: bool = False
+    """Its `flow` is only a label, even if a flow of that name is registered."""
+
+
+def opening_report(root: RootRef, now: int, by: str, *, external: bool) -> RootReport:
     """How a run begins: it waits for a robot, unless the caller is the scenario."""
     if external:
-        return RootReport(root, Outcome(0, 1, "running"), now, now)
-    return RootReport(root, Outcome(0, 0, "retry" if root.run else "new"), now)
+        return RootReport(root, Outcome(PRESUMED, 1, "running"), now, now, by)
+    return RootReport(root, Outcome(PRESUMED, 0, "retry" if root.run else "new"), now, None, by)
 
 
-async def start_jobs(database: Database, requests: Sequence[JobRequest]) -> list[JobInfo | AnabranchError]:
-    """One transaction for all, and for each request its job or the reason that it has none."""
+async def start_jobs(database: Database, starts: Sequence[Start]) -> list[Reply]:
+    """`create_jobs` in a transaction of its own, once per key. A job comes back as JSON."""
+
+    async def create(new: list[int]) -> list[Reply]:
+        made = await create_jobs(connection, [starts[index] for index in new])
+        return [job.model_dump_json().encode() if isinstance(job, JobInfo) else job for job in made]
+
     async with database.transaction() as connection:
-        known = await flows.active(connection, {request.flow for request in requests})
-        rows = [_row(request, known.get(request.flow)) for request in requests]
-        valid = [row for row in rows if isinstance(row, tuple)]
-        inserted = await connection.fetch(_INSERT, *transpose(valid)) if valid else []
-        forest = trees.forest_of(inserted)
-        reports = [opening_report(RootRef(row["root"], 0), forest.now, external=row["external"]) for row in inserted]
-        await trees.apply(connection, forest, reports)
-        if not all(row["external"] for row in inserted):
-            await hint(connection, "anabranch_ready")
+        return await once_each(connection, [start.key for start in starts], create)
+
+
+async def create_jobs(connection: Connection, starts: Sequence[Start]) -> list[JobInfo | AnabranchError]:
+    """Inside a transaction: for each start its job, or the reason that it has none."""
+    known = await flows.active(connection, {start.request.flow for start in starts})
+    rows: list[tuple[Any, ...] | AnabranchError] = []
+    for start in starts:
+        try:
+            rows.append(_row(start, known.get(start.request.flow)))
+        except AnabranchError as error:
+            rows.append(error)
+    valid = [(start, row) for start, row in zip(starts, rows, strict=True) if isinstance(row, tuple)]
+    inserted = await connection.fetch(_INSERT, *transpose(row for _, row in valid)) if valid else []
+    forest = trees.forest_of(inserted)
+    reports = [
+        opening_report(RootRef(row["root"], 0), forest.now, start.caller.name, external=row["external"])
+        for (start, _), row in zip(valid, inserted, strict=True)
+    ]
+    await trees.apply(connection, forest, reports)
+    if not all(row["external"] for row in inserted):
+        await hint(connection, "anabranch_ready")
     jobs = (describe_root(forest.roots[row["root"]], row) for row in inserted)
     return [next(jobs) if isinstance(row, tuple) else row for row in rows]
 
 
-def _row(request: JobRequest, flow: Flow | None) -> tuple[Any, ...] | AnabranchError:
+def _row(start: Start, flow: Flow | None) -> tuple[Any, ...]:
+    request, caller = start.request, start.caller
+    if start.standalone or (flow is not None and not caller.sees(flow.department)):
+        flow = None
     if flow is not None:
-        try:
-            check_params(flow, request.params)
-        except AnabranchError as error:
-            return error
+        check_params(flow, request.params)
     elif not request.external:
-        return FlowNotFoundError(
+        raise FlowNotFoundError(
             f"there is no flow {request.flow!r}: start a worker that has it, or run it yourself with `external`"
         )
-    registered = (flow.version, flow.max_attempts) if flow else (None, 1)
-    routing = request.priority, request.external, request.robot, request.group
-    return request.flow, *registered, *routing, encode(request.params), encode(request.metadata)
+    department = request.department or (flow.department if flow else caller.departments[0])
+    caller.require_department(department)
+    spec, esb = flow or _UNREGISTERED, bool(flow and flow.url and not request.external)
+    return (
+        *(request.flow, flow and flow.version, spec.max_attempts, esb, _micros(spec.deadline)),
+        *(start.launch, start.scheduled, department, request.priority, request.external),
+        *((None, None) if esb else (request.robot, request.group)),
+        *(_micros(request.max_run_time), request.record_screen, encode(request.params), encode(request.metadata)),
+        _micros(request.valid_for),
+    )
+
+
+def _micros(seconds: float | None) -> int | None:
+    return None if seconds is None else max(int(seconds * SECOND), 1)

@@ -51,7 +51,9 @@ async def _abort_outstanding(database: Database, source: Source, receiver: str, 
             if not forest.roots:
                 break
             rows = await connection.fetch(_OUTSTANDING, *source.id[:2], receiver, first, min(first + _CHUNK, messages))
-            outcomes = {seq: Outcome(run or 0, attempt or 0, "aborted", 0, detail) for seq, run, attempt in rows}
+            outcomes = {
+                seq: Outcome(run or 0, max(attempt or 0, 0), "aborted", 0, detail) for seq, run, attempt in rows
+            }
             reports = [
                 LeafReport(source.root, source.place, receiver, seq, outcome, forest.now)
                 for seq, outcome in outcomes.items()

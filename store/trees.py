@@ -6,10 +6,10 @@ from typing import Any
 from ..schemas.changes import pack_changes
 from ..schemas.fold import Folded, Forest, fold
 from ..schemas.ids import JobId, Place
-from ..schemas.reports import DoneReport, LeafReport, Report, RootReport, SourceReport
+from ..schemas.reports import Amendment, DoneReport, LeafReport, Report, RootReport, SourceReport
 from ..schemas.status import FINAL
 from ..schemas.tally import SOURCES
-from ..schemas.tree import LOST
+from ..schemas.tree import RULED, Node
 from . import outbox
 from .database import Connection, Row
 from .nodes import ROOT_COLUMNS, read_leaf, read_root, read_source, save_nodes, transpose
@@ -32,6 +32,7 @@ _STRAYS = """
     where root = $1 and source = $2 and receiver = any($3) and (seq >= $4::bigint or seq = any($5))
 """
 _UNCLOSED = "select * from anabranch.sources where parent = any($1) and own_status = 'running' and not orphaned"
+_UNSUCCESSFUL = "root = any($1) and status = any('{running,retry,aborted,error}') and status <> 'done'"
 _KEEP_MESSAGES = """
     insert into anabranch.messages select * from unnest($1::bigint[], $2::bigint[], $3::integer[], $4::bytea[])
     on conflict do nothing
@@ -71,6 +72,21 @@ async def apply(connection: Connection, forest: Forest, reports: Sequence[Report
     return folded
 
 
+async def load_jobs(connection: Connection, jobs: Collection[JobId]) -> tuple[Forest, list[Node]]:
+    """Locks the jobs' trees, and loads what `schemas.controls` needs. Jobs that do not exist are left out."""
+    forest = await lock(connection, {job.root for job in jobs})
+    jobs = [job for job in jobs if job.root in forest.roots]
+    await load_sources(connection, forest, {JobId(*job[:2]) for job in jobs if job.source})
+    parents = {source.parent for job in jobs if (source := forest.sources.get(job))}
+    await load_leaves(connection, forest, {job for job in (*jobs, *parents) if job.receiver})
+    nodes = [node for job in jobs if (node := forest.find(job)) and not node.deleted]
+    if wide := list({node.id.root for node in nodes if node.children}):
+        for table, add in ("sources", add_sources), ("receiver_jobs", add_leaves):
+            add(forest, await connection.fetch(f"select * from anabranch.{table} where {_UNSUCCESSFUL}", wide))
+    await load_sources(connection, forest, {leaf.parent for leaf in forest.leaves.values()})
+    return forest, nodes
+
+
 async def load_sources(connection: Connection, forest: Forest, jobs: Iterable[JobId]) -> None:
     if wanted := [job[:2] for job in jobs if job not in forest.sources]:
         add_sources(forest, await connection.fetch(_SOURCES, *transpose(wanted)))
@@ -100,8 +116,9 @@ async def _load(connection: Connection, forest: Forest, reports: Sequence[Report
     await load_sources(connection, forest, places)
 
     leaves: set[tuple[int, int, str, int]] = {place.parent for place in places.values() if place.above}
+    leaves.update(report.id for report in reports if isinstance(report, Amendment) and report.id.receiver)
     for report in reports:
-        if isinstance(report, RootReport) or not (source := forest.sources.get(report.place.id)):
+        if isinstance(report, RootReport | Amendment) or not (source := forest.sources.get(report.place.id)):
             continue
         root, key = source.id[:2]
         if isinstance(report, SourceReport):
@@ -133,11 +150,13 @@ def _leaving(forest: Forest, reports: Sequence[Report], places: Iterable[Place])
     runs = [(place.parent, place.parent_run) for place in places]
     for report in reports:
         if isinstance(report, RootReport):
-            runs.append((JobId(report.root.id), LOST if report.outcome.run == LOST else report.root.run))
+            runs.append((JobId(report.root.id), RULED if report.outcome.run == RULED else report.root.run))
+        elif isinstance(report, Amendment) and report.change == "overdue":
+            runs.append((report.id, RULED))
         elif isinstance(report, LeafReport):
             runs.append((report.id, report.outcome.run))
     batches = {(*report.place.id[:2], report.receiver) for report in reports if isinstance(report, DoneReport)}
-    leaving = {job for job, run in runs if run > waiting.get(job, LOST)}
+    leaving = {job for job, run in runs if run > waiting.get(job, RULED)}
     return list(leaving | {job for job in waiting if job[:3] in batches})
 
 

@@ -9,42 +9,59 @@ from ..schemas.describe import describe_job
 from ..schemas.ids import JobId, Kind
 from ..schemas.jobs import JobInfo
 from ..schemas.tree import Root
+from ..schemas.values import to_time
 from .database import Database, Row
-from .nodes import read_leaf, read_root, read_source, transpose
+from .nodes import ROOT_COLUMNS, read_leaf, read_root, read_source, transpose, unnest
 
-_INHERITED = "main.flow, main.flow_version, main.department, main.priority, main.created, anabranch.clock() as now"
-# In each, `job` is the row itself and `main` its main job.
-SELECT: dict[Kind, str] = {
-    "main": "select main.*, anabranch.clock() as now from anabranch.main_jobs as main",
-    "source": f"select job.*, {_INHERITED} from anabranch.sources as job join anabranch.main_jobs as main using (root)",
+_INHERITED = "main.flow, main.flow_version, main.department, main.created, anabranch.clock() as now"
+# `job` is the row itself, `main` its main job, and `above` its source.
+COLUMNS: dict[Kind, str] = {
+    "main": "main.*, anabranch.clock() as now",
+    "source": f"job.*, coalesce(job.priority, main.priority) as given_priority, {_INHERITED}",
     "receiver": f"""
-        select job.*, {_INHERITED},
-            (select channel from anabranch.sources where (root, source) = (job.root, job.source)) as channel
-        from anabranch.receiver_jobs as job join anabranch.main_jobs as main using (root)
+        job.*, coalesce(job.priority, above.priority, main.priority) as given_priority, above.channel, {_INHERITED}
     """,
 }
-_BY_ID: dict[Kind, tuple[int, str]] = {
-    "main": (1, "where root = any($1)"),
-    "source": (2, "join unnest($1::bigint[], $2::bigint[]) as wanted (root, source) using (root, source)"),
-    "receiver": (
-        4,
-        """join unnest($1::bigint[], $2::bigint[], $3::text[], $4::integer[]) as wanted (root, source, receiver, seq)
-        using (root, source, receiver, seq)""",
-    ),
+JOINS: dict[Kind, str] = {
+    "main": "",
+    "source": "join anabranch.main_jobs as main on main.root = job.root and not job.deleted",
+    "receiver": """
+        join anabranch.sources as above on (above.root, above.source) = (job.root, job.source) and not above.deleted
+        join anabranch.main_jobs as main on main.root = job.root and job.deleted is null
+    """,
 }
+TABLES: dict[Kind, str] = {
+    "main": "anabranch.main_jobs as main",
+    "source": "anabranch.sources as job",
+    "receiver": "anabranch.receiver_jobs as job",
+}
+KEYS: dict[Kind, dict[str, str]] = {
+    "main": {"root": "bigint"},
+    "source": {"root": "bigint", "source": "bigint"},
+    "receiver": {"root": "bigint", "source": "bigint", "receiver": "text", "seq": "integer"},
+}
+
+
+async def read_rows(database: Database, kind: Kind, jobs: Collection[JobId], condition: str = "true") -> list[Row]:
+    if not (wanted := [job[: len(KEYS[kind])] for job in jobs if job.kind == kind]):
+        return []
+    keys = f"{unnest(KEYS[kind])} join {TABLES[kind]} using ({', '.join(KEYS[kind])})"
+    query = f"select * from (select {COLUMNS[kind]} from {keys} {JOINS[kind]}) as job where {condition}"
+    return await database.fetch(query, *transpose(wanted))
 
 
 async def read_jobs(database: Database, jobs: Collection[JobId], *, only_final: bool = False) -> dict[JobId, JobInfo]:
     """Those of the jobs that exist."""
     found: dict[JobId, JobInfo] = {}
-    for kind, (width, condition) in _BY_ID.items():
-        if wanted := [job[:width] for job in jobs if job.kind == kind]:
-            query = f"{SELECT[kind]} {condition}"
-            if only_final:
-                query = f"select * from ({query}) as job where finished is not null"
-            for info in describe_rows(kind, await database.fetch(query, *transpose(wanted))):
-                found[JobId.parse(info.id)] = info
+    for kind in KEYS:
+        rows = await read_rows(database, kind, jobs, "finished is not null" if only_final else "true")
+        found |= {JobId.parse(info.id): info for info in describe_rows(kind, rows)}
     return found
+
+
+async def read_roots(database: Database, roots: Collection[int]) -> dict[int, Root]:
+    rows = await database.fetch(f"select {ROOT_COLUMNS} from anabranch.main_jobs where root = any($1)", list(roots))
+    return {row["root"]: read_root(row) for row in rows}
 
 
 def describe_rows(kind: Kind, rows: Iterable[Row]) -> list[JobInfo]:
@@ -67,6 +84,7 @@ def describe_root(root: Root, row: Row) -> JobInfo:
         launch=row["launch"],
         attempt=row["claims"],
         robot=row["robot"],
+        scheduled_at=row["scheduled"] and to_time(row["scheduled"]),
         params=from_json(row["params"]),
         metadata=from_json(row["metadata"]),
         **_inherited(row),
@@ -74,4 +92,5 @@ def describe_root(root: Root, row: Row) -> JobInfo:
 
 
 def _inherited(row: Row) -> dict[str, Any]:
-    return {name: row[name] for name in ("flow", "flow_version", "department", "priority")}
+    inherited = {name: row[name] for name in ("flow", "flow_version", "department")}
+    return inherited | {"priority": row.get("given_priority", row["priority"])}

@@ -27,7 +27,7 @@ _PATIENCE_SECONDS = 0.2
 
 class Hooks(NamedTuple):
     clock: Callable[[], int]
-    deliver: Callable[[list[Any], Windows, int], None]
+    deliver: Callable[[list[Any], Windows, int], Awaitable[None]]
     """Takes Kafka messages, their partitions' windows, and a time at which this member surely owned them."""
     drain: Callable[[float], Awaitable[None]]
     """Gives up every delivery, after at most so many seconds for running handlers to end and be settled."""
@@ -87,7 +87,7 @@ class GroupConsumer:
                 await asyncio.sleep(min(1.2, self._cluster.settings.session_seconds / 3))
             polled = now
             if messages := await self._call(self._fetch, 0.01 if self._paused else _POLL_SECONDS):
-                self._hooks.deliver(messages, self._windows, now // 1000)
+                await self._hooks.deliver(messages, self._windows, now // 1000)
             if now - committed > _COMMIT_SECONDS * 1e6:
                 committed = now
                 if changed := self._checkpoints():

@@ -24,20 +24,25 @@ class Found(NamedTuple):
     position: int
 
 
-def find_messages(cluster: Cluster, channel: str, wanted: Mapping[MessageId, int | None]) -> dict[MessageId, Found]:
+def find_messages(
+    cluster: Cluster, channel: str, wanted: Mapping[MessageId, int | None], adopted: Mapping[int, MessageId]
+) -> dict[MessageId, Found]:
     """Those of the messages that Kafka still has.
 
     One whose position is known is read there. For the others, the channel is searched from their trees' creation on.
+    A plain record does not say whose it is, so `adopted` does, by its position.
     """
     topic, found = cluster.data(channel), dict[MessageId, Found]()
 
     def note(message: Any) -> None:
         content = content_of(message)
-        headers = dict(content.headers)
+        headers, at = dict(content.headers), position(message.partition(), message.offset())
+        if ROOT not in headers and at in adopted:
+            found[adopted[at]] = Found(content, at)
         with suppress(InvalidError):
             key = read_origin(headers.get(ROOT), headers.get(SOURCE)).place.id, read_number(SEQ, headers.get(SEQ))
             if key in wanted:
-                found[key] = Found(content, position(message.partition(), message.offset()))
+                found[key] = Found(content, at)
 
     with _reader(cluster) as consumer:
         partitions = consumer.list_topics(topic, timeout=TIMEOUT_SECONDS).topics[topic].partitions

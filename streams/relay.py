@@ -1,11 +1,14 @@
 """Moves the outbox to Kafka."""
 
+import asyncio
+
 from ..schemas.changes import unpack_changes
 from ..schemas.records import Content, Record
 from ..store import outbox
 from ..store.database import Database, Hints
 from .cluster import Cluster
 from .producer import Producer
+from .topics import count_partitions
 
 _POLL_SECONDS = 1.0
 # Below the time that PostgreSQL lets the relay's transaction stay idle.
@@ -19,11 +22,19 @@ async def relay(cluster: Cluster, database: Database, hints: Hints) -> None:
         while True:
             async with outbox.take(database) as entries:
                 if entries:
-                    await producer.send_all([record for entry in entries for record in _records(cluster, entry)])
+                    await _publish(cluster, producer, entries)
             if not entries:
                 await hints.wait(_POLL_SECONDS)
     finally:
         producer.close()
+
+
+async def _publish(cluster: Cluster, producer: Producer, entries: list[outbox.Entry]) -> None:
+    # A partition may come from an outside report. One that does not exist would block the outbox for good.
+    placed = {entry.topic for entry in entries if entry.partition > 0}
+    counts = {topic: await asyncio.to_thread(count_partitions, cluster, cluster.name(topic)) for topic in placed}
+    entries = [e._replace(partition=-1) if e.partition >= counts.get(e.topic, 1) else e for e in entries]
+    await producer.send_all([record for entry in entries for record in _records(cluster, entry)])
 
 
 def _records(cluster: Cluster, entry: outbox.Entry) -> list[Record]:

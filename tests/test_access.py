@@ -24,6 +24,7 @@ async def tokens(system):
         await system.client.put_department(department)
         await system.client.put_user(f"{role}@{department}", role=role, departments=[department])
         made[role, department] = (await system.client.create_token(f"{role}@{department}")).token
+    system.tokens = made
     return made
 
 
@@ -37,10 +38,10 @@ def test_the_table_has_every_route():
 async def test_every_route_by_role_and_department(system, tokens, rule):
     method = rule.route.split()[0]
     for (role, department), token in [*tokens.items(), ((None, None), None)]:
-        name = f"access-{next(numbers)}-x"
-        path, body = await rule.prepare(system, name)
+        name = f"access-{next(numbers)}-{role}"
+        path, body, *headers = await rule.prepare(system, name)
         sent = {"data": body} if isinstance(body, aiohttp.FormData) else {"json": body}
-        status, reply = await system.call(method, path, token, **sent)
+        status, reply = await system.call(method, path, token, *headers, **sent)
         who = role, department, status, reply
         if role is None:
             assert status == 401, who
@@ -49,6 +50,9 @@ async def test_every_route_by_role_and_department(system, tokens, rule):
         elif role == "admin" or department == OURS or rule.shared:
             assert status < 300, who
             assert not rule.lists or name in json.dumps(reply, default=repr), who
+            assert not rule.counts or reply[rule.counts] == 1, who
+        elif rule.counts:
+            assert (status, reply[rule.counts]) == (200, 0), who
         elif rule.lists:
             assert (status, name in json.dumps(reply, default=repr)) == (200, False), who
         else:

@@ -10,7 +10,9 @@ from support.system import until
 
 from anabranch.schemas.flows import ReceiverSpec
 from anabranch.services.worker.clock import Clock
-from anabranch.services.worker.executor import Executor, Task
+from anabranch.services.worker.executor import Executor
+from anabranch.services.worker.gate import Gate
+from anabranch.services.worker.lines import Task
 from anabranch.streams.window import Window
 
 
@@ -23,6 +25,15 @@ class Numbered(Task):
 class Recorder:
     def __init__(self):
         self.ended = []
+
+    def unwanted(self, task):
+        pass
+
+    def logged(self, task, number, level, text):
+        pass
+
+    def refunded(self, task):
+        pass
 
     def slow(self, task, started):
         pass
@@ -37,7 +48,9 @@ class Recorder:
 
 def executor_for(handler, **policy):
     recorder = Recorder()
-    return Executor(handler, recorder, ReceiverSpec(channel="c", **policy), Clock()), recorder.ended
+    return Executor(
+        lambda tasks: handler(*tasks), recorder, ReceiverSpec(channel="c", **policy), Clock(), Gate(None)
+    ), recorder.ended
 
 
 async def test_keys_keep_their_order_through_retries_within_the_concurrency():

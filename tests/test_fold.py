@@ -10,21 +10,22 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.histories import deliveries, histories, recount
 
+from anabranch.schemas.access import PLATFORM
 from anabranch.schemas.changes import unpack_changes
 from anabranch.schemas.describe import describe_job
 from anabranch.schemas.events import parse_events
 from anabranch.schemas.fold import Forest, fold
 from anabranch.schemas.ids import JobId, RootRef, locate, parse_root
-from anabranch.schemas.jobs import JobQuery, JobRequest, StatusChange
+from anabranch.schemas.jobs import JobInfo, JobQuery, JobRequest, StatusChange
 from anabranch.schemas.records import Content
 from anabranch.schemas.reports import to_report
 from anabranch.schemas.status import FINAL, STATUSES
 from anabranch.schemas.tally import count
 from anabranch.schemas.tree import Leaf, Root
-from anabranch.store import intake, outbox, retries
+from anabranch.store import intake, outbox, retries, trees
 from anabranch.store.database import connect
 from anabranch.store.listing import list_jobs
-from anabranch.store.starts import start_jobs
+from anabranch.store.starts import Start, start_jobs
 
 offsets = itertools.count()
 
@@ -104,16 +105,20 @@ def test_the_database_and_the_status_changes_end_as_the_recount_does(stored, dat
 
 
 async def check_in_database(database, events, batches):
-    [job] = await start_jobs(database, [JobRequest(flow="f", external=True)])
+    [job] = await start_jobs(database, [Start(JobRequest(flow="f", external=True), PLATFORM)])
+    job = JobInfo.model_validate_json(job)
     root, runs, seen, jobs, memory = parse_root(job.id).id, 0, [], [job], Memory()
     for batch in batches:
         while runs < max(event["root"] for event in batch):  # Only the platform begins a run.
-            runs += await retries.rerun_root(database, Root(JobId(root), generation=runs))
+            async with database.transaction() as connection:
+                forest = await trees.lock(connection, [root])
+                await retries.rerun_roots(connection, forest, [forest.roots[root]], "someone")
+            runs += 1
         record = intake.EventRecord(0, next(offsets), 0, 0, Content(key=None, value=None), parse(root, batch), [])
         assert await intake.take_in(database, "events", [record])
 
         seen += batch
-        jobs = (await list_jobs(database, JobQuery(root_id=job.id, limit=1000))).items
+        jobs = (await list_jobs(database, PLATFORM, JobQuery(root_id=job.id, limit=1000))).items
         assert {JobId.parse(job.id): (job.status, +Counter(job.counts)) for job in jobs} == expected(root, seen)
         memory.apply(batch)
         whole = describe_job(memory.root, 0, flow="f", created=0, attempt=1, department="d", priority=5)

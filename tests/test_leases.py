@@ -1,16 +1,19 @@
 """Claims and leases, on a moved clock."""
 
 import asyncio
+import json
 
 import pytest
 from support.system import move_clock
 
+from anabranch.schemas.access import PLATFORM
 from anabranch.schemas.flows import FlowSpec
 from anabranch.schemas.jobs import JobRequest
 from anabranch.schemas.tree import Outcome
 from anabranch.store import flows, leases
-from anabranch.store.leases import Ending, Robot
-from anabranch.store.starts import start_jobs
+from anabranch.store.leases import Ending
+from anabranch.store.robots import Robot
+from anabranch.store.starts import Start, start_jobs
 
 ROBOT = Robot("r1", ["office"], ["a", "b"])
 DONE = Outcome(0, 1, "done")
@@ -19,15 +22,19 @@ DONE = Outcome(0, 1, "done")
 @pytest.fixture(autouse=True)
 async def known_flows(database):
     for name in "abc":
-        await flows.register(database, name, FlowSpec())
+        await flows.register(database, PLATFORM, name, FlowSpec())
 
 
 async def start(database, *requests):
-    return [job.id for job in await start_jobs(database, [JobRequest(**request) for request in requests])]
+    return [
+        json.loads(job)["id"]
+        for job in await start_jobs(database, [Start(JobRequest(**request), PLATFORM) for request in requests])
+    ]
 
 
 async def claim(database, count=10, robot=ROBOT):
-    return await leases.claim(database, robot, count, 30)
+    async with database.transaction() as connection:
+        return await leases.claim(connection, robot, count, 30)
 
 
 async def test_the_highest_priority_goes_first_and_then_the_oldest(database):
@@ -66,7 +73,8 @@ async def test_a_heartbeat_keeps_a_lease_and_a_lost_one_refuses_its_report(datab
     await move_clock(database, 45)
     assert await leases.expire(database, 30) == 1
     assert await leases.heartbeat(database, ROBOT, [kept, lost], 30) == [lost]
-    assert await leases.finish(database, [Ending(kept, DONE), Ending(lost, DONE)]) == [True, False]
+    async with database.transaction() as connection:
+        assert await leases.finish(connection, ROBOT, [Ending(kept, DONE), Ending(lost, DONE)]) == [True, False]
     assert [row[0] for row in await database.fetch("select status from anabranch.main_jobs order by root")] == [
         "done",
         "error",

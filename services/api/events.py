@@ -1,28 +1,111 @@
-"""Reports over HTTP."""
+"""Reports and messages over HTTP, for a scenario that cannot reach Kafka."""
 
-import asyncio
+from collections.abc import Collection
 
+import msgspec
 from fastapi import APIRouter, Request
+from pydantic import BaseModel
 
-from ...schemas.errors import InvalidError, JobNotFoundError
-from ...schemas.events import parse_events
-from ...schemas.ids import JobId, parse_root
-from .state import State
+from ...schemas.access import Caller
+from ...schemas.errors import InvalidError, JobNotFoundError, LeaseLostError, NoReceiverError
+from ...schemas.events import JobFinished, parse_events
+from ...schemas.ids import RootRef, locate, parse_root
+from ...schemas.limits import SEQ_MAX
+from ...schemas.records import ROOT, SEQ, SOURCE, Publication, Record, check_size
+from ...schemas.tree import RULED, Root
+from ...store import channels, receivers
+from ...store.idempotency import once
+from ...store.views import read_roots
+from .callers import Once, Reporter
+from .state import ApiState, State
 
 router = APIRouter(tags=["reports"])
 
+_EVENTS = {"type": "array", "items": {"type": "object"}, "description": "See events.schema.json."}
 
-@router.post("/events", status_code=202)
-async def report_events(state: State, request: Request) -> dict[str, int]:
+
+class Accepted(BaseModel):
+    accepted: int
+
+
+class _RawMessage(msgspec.Struct):
+    data: msgspec.Raw = msgspec.Raw(b"null")
+
+
+class _RawPublication(msgspec.Struct):
+    messages: list[_RawMessage]
+
+
+@router.post(
+    "/events",
+    status_code=202,
+    openapi_extra={"requestBody": {"required": True, "content": {"application/json": {"schema": _EVENTS}}}},
+)
+async def report_events(state: State, caller: Reporter, request: Request) -> Accepted:
     """Takes an array of the events of the Kafka contract: all of them or, if one is bad, none."""
     events, problems = parse_events(await request.body())
     if problems:
         raise InvalidError("; ".join(problems[:10]))
-    refs = list({parse_root(event.root) for event in events})
-    for ref, job in zip(refs, await asyncio.gather(*(state.read(JobId(ref.id)) for ref in refs)), strict=True):
-        if ref.run > job.run:
-            raise JobNotFoundError(ref)
+    refs = [parse_root(event.root) for event in events]
+    roots = await _read_roots(state, caller, set(refs))
+    for event, ref in zip(events, refs, strict=True):
+        if isinstance(event, JobFinished):
+            _require_current(roots[ref.id], ref)
+    # A copy of a message would be published as it stands when an operator retries, past the channel's department.
     await state.reporter.send(
-        [(parse_root(event.root).id, event.model_dump_json(exclude_unset=True).encode()) for event in events]
+        [
+            (ref.id, event.model_dump_json(exclude_unset=True, exclude={"message"}).encode())
+            for event, ref in zip(events, refs, strict=True)
+        ]
     )
-    return {"accepted": len(events)}
+    return Accepted(accepted=len(events))
+
+
+@router.post("/messages", status_code=202)
+async def publish(state: State, caller: Reporter, key: Once, request: Request, publication: Publication) -> Accepted:
+    """Replies once Kafka has them all. After a failure, send the same request again: each seq counts once."""
+    ref, name = locate(publication.root, publication.source).root, publication.channel
+    _require_current((await _read_roots(state, caller, [ref]))[ref.id], ref)
+    channel = await channels.find(state.database, name)
+    if not (channel and caller.sees(channel.department) and await receivers.names_by_channel(state.database, [name])):
+        raise NoReceiverError(f"channel {name!r} has no receiver")
+    records = _records(state.platform.cluster.data(name), publication, request.state.json)
+
+    async def send() -> bytes:
+        await state.producer.send_all(records)
+        return b"sent"
+
+    if key is None:
+        await send()
+    else:
+        async with state.database.transaction() as connection:
+            await once(connection, key, send)
+    return Accepted(accepted=len(records))
+
+
+def _records(topic: str, publication: Publication, body: bytes) -> list[Record]:
+    if publication.first_seq + len(publication.messages) > SEQ_MAX + 1:
+        raise InvalidError(f"a source's seqs end at {SEQ_MAX}")
+    origin = (ROOT, publication.root.encode()), (SOURCE, publication.source.encode())
+    records, raws = list[Record](), msgspec.json.decode(body, type=_RawPublication).messages
+    for seq, (message, raw) in enumerate(zip(publication.messages, raws, strict=True), publication.first_seq):
+        if ("data" in message.model_fields_set) == (message.text is not None):
+            raise InvalidError(f"message {seq} needs either `data` or `text`")
+        key = None if message.key is None else str(message.key).encode()
+        value = bytes(raw.data) if message.text is None else message.text.encode()
+        check_size(seq, key, value)
+        records.append((topic, key, value, [*origin, (SEQ, b"%d" % seq)], -1))
+    return records
+
+
+async def _read_roots(state: ApiState, caller: Caller, refs: Collection[RootRef]) -> dict[int, Root]:
+    roots = await read_roots(state.database, {ref.id for ref in refs})
+    for ref in refs:
+        if ref.id not in roots or not caller.sees(roots[ref.id].department) or ref.run > roots[ref.id].generation:
+            raise JobNotFoundError(ref)
+    return roots
+
+
+def _require_current(root: Root, ref: RootRef) -> None:
+    if ref.run < root.generation or root.outcome.run == RULED:
+        raise LeaseLostError(f"the run {ref} is over: the job was aborted, lost its lease or has been run again")

@@ -7,7 +7,6 @@ from typing import Any
 
 from fastapi import Request
 from pydantic_core import from_json
-from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -31,7 +30,7 @@ class Gate:
         request = Request(scope, receive)
         shared: ApiState = request.app.state.shared
         try:
-            request.state.caller = await _authenticate(shared, request.headers)
+            request.state.caller = await authenticate(shared, request)
             body = await _read_body(request)
             request.state.json = b""
             # Every body but an upload is JSON, whatever it is sent as: `curl -d` calls it a form.
@@ -58,8 +57,8 @@ class Gate:
         return await self._app(scope, replay, record)
 
 
-async def _authenticate(shared: ApiState, headers: Headers) -> Caller:
-    scheme, _, token = headers.get("authorization", "").partition(" ")
+async def authenticate(shared: ApiState, request: Request) -> Caller:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not (token := token.strip()):
         raise UnauthorizedError("send a token, as `Authorization: Bearer TOKEN`")
     if hmac.compare_digest(token.encode(), shared.platform.settings.token.encode()):

@@ -1,65 +1,84 @@
-"""Routes for jobs."""
+"""Routes for starting and reading jobs."""
 
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Query, Response
+from fastapi import APIRouter, Query, Response
 
 from ...schemas.errors import DataExpiredError, InvalidError
 from ...schemas.ids import JobId
-from ...schemas.jobs import JobInfo, JobQuery, JobRequest, Retried, RetryRequest
-from ...schemas.limits import WAIT_SECONDS
+from ...schemas.jobs import JobFilter, JobInfo, JobQuery, JobRequest
+from ...schemas.limits import BULK_JOBS, WAIT_SECONDS
+from ...schemas.operating import JobCount, LogEntry, Timings
 from ...schemas.paging import Page
-from ...schemas.tree import Leaf
 from ...schemas.values import encode
-from ...store import retries
-from ...store.listing import list_jobs
-from ..retrying import read_messages, retry_job
+from ...store import logs
+from ...store.listing import list_ids, list_jobs
+from ...store.nodes import read_leaf
+from ...store.starts import Start
+from ...store.views import read_rows
+from ..controls import read_messages
+from .callers import Once, Paged, Reader, Starter
 from .state import State
 
 router = APIRouter(tags=["jobs"])
 
 
-@router.post("/jobs", status_code=201)
-async def start_job(state: State, request: JobRequest) -> JobInfo:
-    return await state.start(request)
+@router.post("/jobs", status_code=201, response_model=JobInfo)
+async def start_job(state: State, caller: Starter, key: Once, request: JobRequest) -> Response:
+    return Response(await state.start(Start(request, caller, key=key)), 201, media_type="application/json")
 
 
 @router.get("/jobs")
-async def find_jobs(state: State, query: Annotated[JobQuery, Query()]) -> Page[JobInfo]:
+async def find_jobs(state: State, caller: Reader, query: Annotated[JobQuery, Query()]) -> Page[JobInfo]:
     """Main jobs, then sources, then receiver subjobs; in each, the newest tree first."""
-    return await list_jobs(state.database, query)
+    return await list_jobs(state.database, caller, query)
+
+
+@router.get("/jobs/count")
+async def count_jobs(state: State, caller: Reader, wanted: Annotated[JobFilter, Query()]) -> JobCount:
+    """The count that a bulk request by filter must state."""
+    count = len(await list_ids(state.database, caller, wanted, BULK_JOBS + 1))
+    return JobCount(count=min(count, BULK_JOBS), more=count > BULK_JOBS)
 
 
 @router.get("/jobs/{id}")
-async def read_job(state: State, id: str, wait: Annotated[float, Query(ge=0)] = 0) -> JobInfo:
+async def read_job(state: State, caller: Reader, id: str, wait: Annotated[float, Query(ge=0)] = 0) -> JobInfo:
     """The job, once it is final or after `wait` seconds (300 at most)."""
-    job = JobId.parse(id)
-    info = await state.read(job)
+    info = await state.job(caller, id)
     if wait and not info.final:
-        return await state.waiters.wait(job, min(wait, WAIT_SECONDS)) or await state.read(job)
+        return await state.waiters.wait(JobId.parse(id), min(wait, WAIT_SECONDS)) or await state.job(caller, id)
     return info
 
 
 @router.get("/jobs/{id}/request", response_class=Response)
-async def read_request_data(state: State, id: str) -> Response:
+async def read_request_data(state: State, caller: Reader, id: str) -> Response:
     """A receiver subjob's payload as it was published, or a main job's parameters."""
-    job = JobId.parse(id)
-    info = await state.read(job)
-    if job.kind == "main":
+    info = await state.job(caller, id)
+    if info.kind == "main":
         return Response(encode(info.params), media_type="application/json")
-    if job.kind == "source":
+    if info.kind == "source":
         raise InvalidError("a source has no request data: its subjobs have, and so has its main job")
-    forest, leaf = await retries.load_job(state.database, job)
-    assert isinstance(leaf, Leaf)
-    for message in await read_messages(state.platform, info.channel, forest, [leaf]):
+    leaves = [read_leaf(row) for row in await read_rows(state.database, "receiver", [JobId.parse(id)])]
+    for message in await read_messages(state.platform, info.channel, leaves):
         headers = {"X-Content-Type-Options": "nosniff"}
         return Response(message.content.value, headers=headers, media_type="application/octet-stream")
     raise DataExpiredError("the request data has expired: Kafka no longer has the message")
 
 
-@router.post("/jobs/{id}/retry")
-async def retry(state: State, id: str, request: Annotated[RetryRequest | None, Body()] = None) -> Retried:
-    """Runs the job's own code again if that failed or it has no children, and otherwise its failed leaves."""
-    job = JobId.parse(id)
-    retried, refused = await retry_job(state.platform, job, request or RetryRequest())
-    return Retried(**dict(await state.read(job)), retried=retried, refused=refused)
+@router.get("/jobs/{id}/log")
+async def read_job_log(state: State, caller: Reader, id: str) -> Page[LogEntry]:
+    """The platform's record of attempts and changes, with who made them."""
+    await state.job(caller, id)
+    return Page(items=await logs.job_log(state.database, JobId.parse(id)), next=None)
+
+
+@router.get("/jobs/{id}/execution-log")
+async def read_execution_log(state: State, caller: Reader, id: str, paging: Paged) -> Page[LogEntry]:
+    """What the handler logged or printed, or the ESB sent."""
+    await state.job(caller, id)
+    return await logs.execution_log(state.database, JobId.parse(id), paging)
+
+
+@router.get("/jobs/{id}/timings")
+async def read_timings(state: State, caller: Reader, id: str) -> Timings:
+    return await logs.timings(state.database, await state.job(caller, id))

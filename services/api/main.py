@@ -11,7 +11,7 @@ from fastapi import FastAPI
 from ...schemas.errors import SetupError
 from ...streams.supervision import background
 from ..platform import Platform
-from . import access, events, jobs, registry
+from . import access, changes, controls, events, jobs, registry, robots
 from .gate import Gate
 from .problems import Problem, handle_errors
 from .state import ApiState, State
@@ -19,9 +19,12 @@ from .state import ApiState, State
 _SHUTDOWN_SECONDS = 3
 _ROUTES = (
     access,
+    changes,
+    controls,
     events,
     jobs,
     registry,
+    robots,
 )
 
 
@@ -64,7 +67,12 @@ async def run_api(platform: Platform, host: str, port: int) -> None:
     )
     config.timeout_graceful_shutdown = _SHUTDOWN_SECONDS
     server = _Server(config)
-    async with background(waking_waiters=state.waiters.run, listening_for_changes=state.waiters.hints.listen):
+    async with background(
+        waking_waiters=state.waiters.run,
+        listening_for_changes=state.waiters.hints.listen,
+        waking_robots=state.ready.run,
+        listening_for_jobs=state.ready.hints.listen,
+    ):
         serving = asyncio.create_task(server.serve([listener]))
         platform.ready()
         await platform.stopping.wait()

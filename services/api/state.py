@@ -8,15 +8,15 @@ from fastapi import Depends, Request
 from ...schemas.access import Caller
 from ...schemas.errors import JobNotFoundError
 from ...schemas.ids import JobId
-from ...schemas.jobs import JobInfo, JobRequest
+from ...schemas.jobs import JobInfo
 from ...store import users
-from ...store.starts import start_jobs
+from ...store.starts import Start, start_jobs
 from ...store.views import read_jobs
 from ...streams.batching import Batcher
 from ...streams.producer import Producer
 from ...streams.reporter import Reporter
 from ..platform import Platform
-from .waiting import Waiters
+from .waiting import ReadyNews, Waiters
 
 _KAFKA_SECONDS = 20
 
@@ -26,10 +26,16 @@ class ApiState:
         self.platform, self.database = platform, platform.database
         self.producer = Producer(platform.cluster, _KAFKA_SECONDS)
         self.reporter = Reporter(platform.cluster, self.producer)
-        self.waiters = Waiters(self.database)
-        self.start = Batcher[JobRequest, JobInfo](partial(start_jobs, self.database), limit=200)
+        self.waiters, self.ready, self.subscribers = Waiters(self.database), ReadyNews(self.database), 0
+        self.start = Batcher[Start, bytes](partial(start_jobs, self.database), limit=200)
         self.identify = Batcher[str, Caller | None](partial(users.identify, self.database))
-        self.read = Batcher[JobId, JobInfo](self._read)
+        self._job = Batcher[JobId, JobInfo](self._read)
+
+    async def job(self, caller: Caller, job_id: str) -> JobInfo:
+        info = await self._job(JobId.parse(job_id))
+        if not caller.sees(info.department):
+            raise JobNotFoundError(job_id)
+        return info
 
     async def _read(self, jobs: list[JobId]) -> list[JobInfo | Exception]:
         found = await read_jobs(self.database, set(jobs))

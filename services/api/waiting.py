@@ -1,4 +1,4 @@
-"""Lets any number of requests wait for jobs to become final, on one query at a time."""
+"""Lets any number of requests wait: for jobs to become final, on one query at a time, or for jobs to take."""
 
 import asyncio
 import contextlib
@@ -39,3 +39,25 @@ class Waiters:
                 for future in self._waiting.get(job, ()):
                     if not future.done():
                         future.set_result(info)
+
+
+class ReadyNews:
+    """Wakes every waiting robot when there may be a job for it."""
+
+    def __init__(self, database: Database) -> None:
+        self.hints, self._event = Hints(database, "anabranch_ready"), asyncio.Event()
+
+    def next(self) -> asyncio.Event:
+        """Take it before looking for jobs, so that no news is missed in between."""
+        return self._event
+
+    async def wait(self, news: asyncio.Event, seconds: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await news.wait()
+
+    async def run(self) -> None:
+        while True:
+            await self.hints.wait(_POLL_SECONDS)
+            self._event.set()
+            self._event = asyncio.Event()

@@ -16,7 +16,7 @@ import typer
 
 from ...schemas.defaults import DEFAULT_PORT
 from ...schemas.errors import AnabranchError
-from . import access
+from . import access, jobs
 
 cli = typer.Typer(
     help="Know whether every record reached every system.",
@@ -26,6 +26,7 @@ cli = typer.Typer(
     rich_markup_mode=None,
 )
 
+cli.add_typer(jobs.commands, name="jobs")
 cli.add_typer(access.users, name="users")
 cli.add_typer(access.tokens, name="tokens")
 
@@ -112,7 +113,7 @@ def worker(
     app: Annotated[str, typer.Argument(help=APP_HELP)],
     name: Annotated[str | None, typer.Option(help="The robot's name. [default: host and process id]")] = None,
     group: Annotated[list[str] | None, typer.Option(help="A group that it belongs to; may be repeated.")] = None,
-    jobs: Annotated[int, typer.Option(min=1, max=10_000, help="How many main jobs it runs at once.")] = 64,
+    slots: Annotated[int, typer.Option("--jobs", min=1, max=10_000, help="How many main jobs it runs at once.")] = 64,
 ) -> None:
     """Run an app's flows and receivers."""
     from ...schemas.settings import Settings
@@ -121,7 +122,7 @@ def worker(
     from ..worker.main import run_worker
 
     settings, name = Settings.load("kafka", "database"), name or f"{socket.gethostname()}-{os.getpid()}"
-    run_service(settings, partial(run_worker, app=load_app(app), name=name, groups=group or [], slots=jobs))
+    run_service(settings, partial(run_worker, app=load_app(app), name=name, groups=group or [], slots=slots))
 
 
 def _unwind_on_signals(status: int) -> None:

@@ -1,17 +1,37 @@
-"""`anabranch serve dispatcher`."""
+"""`anabranch serve dispatcher`: it calls ESB flows and HTTP receivers, and does the upkeep."""
 
+import os
+import socket
 from functools import partial
 
-from ...store import leases, sweeps
+from ...store import alarms, leases, retention, search, sweeps
+from ...store.robots import Robot
 from ...streams.supervision import background, every
 from ..platform import Platform
+from ..worker.jobs import JobRunner
+from ..worker.publisher import KafkaPublisher
+from ..worker.receivers import Receivers
+from ..worker.shift import work
+from .calls import Calls
+from .esb import Scenarios
+from .http_receivers import handling
+
+_CALLS_AT_ONCE = 1000
 
 
 async def run_dispatcher(platform: Platform) -> None:
-    database = platform.database
+    database, settings, calls = platform.database, platform.settings, Calls(platform.settings)
+    publisher = await KafkaPublisher.open(platform)
+    robot = Robot(f"(dispatcher {socket.gethostname()}-{os.getpid()})", [], None)
     async with background(
-        expiring_leases=every(1, partial(leases.expire, database, platform.settings.lease_seconds)),
+        expiring_leases=every(1, partial(leases.expire, database, settings.lease_seconds)),
         ending_waits_for_retired_receivers=every(1, partial(sweeps.abort_waits_for_retired, database)),
+        ringing_alarms=every(0.5, partial(alarms.ring, database)),
+        indexing_sources=every(2, partial(search.index_sources, database)),
+        retiring_old_trees=every(5, partial(retention.retire_old_trees, database, settings)),
+        purging_deleted_trees=every(5, partial(retention.purge_deleted_trees, database)),
+        removing_old_bookkeeping=every(600, partial(retention.remove_old_bookkeeping, database, settings)),
     ):
-        platform.ready()
-        await platform.stopping.wait()
+        jobs = JobRunner(platform, robot, _CALLS_AT_ONCE, Scenarios(database, calls).execute)
+        await work(platform, publisher, jobs, Receivers(publisher, partial(handling, calls)))
+    await calls.close()

@@ -28,6 +28,7 @@ class Deployment:
         ready = self._ready_file(name)
         ready.unlink(missing_ok=True)
         environment = os.environ | self.variables | {"ANABRANCH_READY_FILE": str(ready)}
+        environment.setdefault("ANABRANCH_SECRETS", str(self.folder / "secrets"))
         log = self.folder / f"{name}.log" if quiet else None
         return self.processes.start(name, [*COMMAND, *arguments], log, env=environment)
 

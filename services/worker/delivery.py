@@ -7,27 +7,29 @@ from ...schemas.records import Content, Headers, Origin
 from ...sdk.source import Publisher, Sources
 from ...streams.lookup import content_of
 from ...streams.window import Window
-from .executor import Task
+from .lines import Task
 
 
 class Route:
     """What all the messages of one source have in common at one receiver."""
 
-    __slots__ = "origin", "publisher", "receiver"
+    __slots__ = "origin", "publisher", "receiver", "root"
 
     def __init__(self, origin: Origin, receiver: str, publisher: Publisher) -> None:
         self.origin, self.receiver, self.publisher = origin, receiver, publisher
+        self.root = origin.place.id.root
 
 
 class Delivery(Task):
-    __slots__ = "offset", "position", "record", "route", "run", "seq", "sources", "value", "window"
+    __slots__ = "asked", "offset", "position", "record", "route", "run", "seq", "sources", "value", "window"
 
     def __init__(
         self, record: Any, value: bytes | None, route: Route, seq: int, run: int, window: Window, offset: int
     ) -> None:
         self.record, self.value, self.route, self.seq, self.run = record, value, route, seq, run
         self.window, self.offset, self.key = window, offset, record.key()
-        self.urgency = self.attempt = self.displaced = 0
+        self.urgency = self.attempt = self.displaced = self.asked = 0
+        self.alone, self.failures = False, None
         self.position: int | None = None
         """Its place in the channel, unless it came as a retry."""
         self.sources: Sources | None = None
@@ -42,7 +44,7 @@ class Delivery(Task):
 
     @property
     def headers(self) -> Headers:
-        return self.record.headers()
+        return self.record.headers() or []
 
     @property
     def content(self) -> Content:

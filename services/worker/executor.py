@@ -1,72 +1,86 @@
-"""Runs tasks in key order, with bounded concurrency, a timeout and retries."""
+"""Runs tasks in key order, singly or in batches, with bounded concurrency, a timeout and retries."""
 
 import asyncio
-import heapq
-import itertools
-from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any, Generic, Protocol, TypeVar
 
-from ...schemas.errors import PermanentError, Skip
-from ...schemas.flows import ReceiverSpec
+from ...schemas.errors import PermanentError, Skip, Unavailable
 from ...schemas.retrying import backoff
 from ...schemas.status import Status
+from . import capture
+from .breaker import Record
 from .clock import Clock
-from .threads import Abandoned
+from .gate import Gate
+from .lines import Item, Lines, Task
+from .threads import Abandoned, Stopped
 
 SLOW_MICROS = 100_000
 _TICK_SECONDS = 0.05
 _SLICE_MICROS = 4000
+_DROPS_AT_ONCE = 200
 
-
-class Task:
-    __slots__ = "attempt", "displaced", "key", "urgency"
-
-    def __init__(self, key: bytes | None, urgency: int = 0) -> None:
-        self.key, self.urgency = key, urgency
-        self.attempt = self.displaced = 0
-
-
-Item = TypeVar("Item", bound=Task)
 Heard = TypeVar("Heard", bound=Task, contravariant=True)
 
 
+class Policy(Protocol):
+    concurrency: int
+    max_attempts: int
+    backoff: float
+    timeout: float
+
+
 class Listener(Protocol[Heard]):
+    def unwanted(self, task: Heard) -> Stopped | None:
+        """Asked before each attempt. A task that is not wanted ends `aborted` without one."""
+        ...
+
     def slow(self, task: Heard, started: int) -> None: ...
+
+    def logged(self, task: Heard, number: int, level: str, text: str) -> None:
+        """May be called from a handler's thread."""
 
     def succeeded(self, task: Heard, result: Any, started: int, ended: int) -> None: ...
 
     def failed(self, task: Heard, status: Status, error: BaseException, started: int, ended: int) -> None:
         """`retry` means that there will be another attempt."""
 
+    def refunded(self, task: Heard) -> None:
+        """The attempt does not count, and the next will have the same number."""
+
 
 class _Lane(Generic[Item]):
     """A long-lived asyncio task: one per message would cost more than all the rest of the work on it."""
 
-    __slots__ = "announced", "item", "runner", "started", "timed_out", "wakeup"
+    __slots__ = "announced", "interruption", "runner", "started", "tasks", "wakeup"
 
     runner: asyncio.Task[None]
     wakeup: asyncio.Future[None]
 
     def __init__(self) -> None:
-        self.item: Item | None = None
-        self.started = 0
-        self.announced = self.timed_out = False
+        self.tasks: list[Item] | None = None
+        self.started, self.announced = 0, False
+        self.interruption: BaseException | None = None
 
 
 class Executor(Generic[Item]):
-    """Tasks with one key run one at a time, in order, through retries. A key in backoff holds no lane."""
+    """Tasks with one key run one at a time, in order, through retries. A key in backoff holds no lane.
+
+    `call` takes up to `batch_size` tasks, and gives a result for each. With a `batch_size` of None it takes
+    a list of one, and gives its result alone. In a batch's results, an exception fails its own task.
+    """
 
     def __init__(
-        self, call: Callable[[Item], Awaitable[Any]], listener: Listener[Item], policy: ReceiverSpec, clock: Clock
+        self,
+        call: Callable[[list[Item]], Awaitable[Any]],
+        listener: Listener[Item],
+        policy: Policy,
+        clock: Clock,
+        gate: Gate,
+        batch_size: int | None = None,
     ) -> None:
-        self._call, self._listener, self._policy, self._now = call, listener, policy, clock.now
-        self._loop = asyncio.get_running_loop()
-        self._ready: deque[Item] = deque()
-        self._urgent: list[tuple[int, int, Item]] = []
-        self._order = itertools.count()
-        self._lines: dict[bytes, deque[Item] | Item] = {}
-        """For each key in hand, its task or, if others wait behind that, all of them."""
+        self.policy, self._call, self._listener, self._now = policy, call, listener, clock.now
+        self._gate, self._batch_size, gate.on_open = gate, batch_size, self._staff
+        self._loop, self._lines = asyncio.get_running_loop(), Lines[Item]()
         self._backoffs: dict[Item, asyncio.TimerHandle] = {}
         self._lanes: list[_Lane[Item]] = []
         self._asleep: list[_Lane[Item]] = []
@@ -76,20 +90,14 @@ class Executor(Generic[Item]):
         self._slice_end = 0
 
     def submit(self, tasks: list[Item]) -> None:
-        lines, ready = self._lines, self._ready
-        for task in tasks:
-            key = task.key
-            if key is not None and (line := lines.setdefault(key, task)) is not task:
-                if not isinstance(line, deque):
-                    line = lines[key] = deque([line])
-                if task.urgency:
-                    self._cut_in(line, task)
-                else:
-                    line.append(task)
-            elif task.urgency:
-                self._enqueue(task)
-            else:
-                ready.append(task)
+        self._lines.add(tasks)
+        self._staff()
+
+    def stop_unwanted(self) -> None:
+        """Cancels the handlers whose tasks are no longer wanted."""
+        for lane in self._lanes:
+            if lane.tasks and all(reasons := [self._listener.unwanted(task) for task in lane.tasks]):
+                self._interrupt(lane, reasons[0])
         self._staff()
 
     async def stop(self, seconds: float) -> None:
@@ -105,27 +113,13 @@ class Executor(Generic[Item]):
             for runner in runners:
                 runner.cancel()
 
-    def _cut_in(self, line: deque[Item], task: Item) -> None:
-        """An urgent task goes before every ordinary one of its key that has not begun."""
-        place = next((n for n, other in enumerate(line) if not other.urgency and not other.attempt), len(line))
-        line.insert(place, task)
-        if place == 0:
-            line[1].displaced += 1
-            self._enqueue(task)
-
-    def _enqueue(self, task: Item) -> None:
-        if task.urgency:
-            heapq.heappush(self._urgent, (-task.urgency, next(self._order), task))
-        else:
-            self._ready.append(task)
-
     def _staff(self) -> None:
         """Adds lanes only when all those awake are inside handlers, so that quick handlers share one."""
         self._staffing = False
         if self._looking or self._stopped:
             return
         busy = len(self._lanes) - len(self._asleep)
-        for _ in range(min(len(self._ready) + len(self._urgent), busy + 1, self._policy.concurrency - busy)):
+        for _ in range(min(len(self._lines), busy + 1, self.policy.concurrency - busy)):
             self._looking += 1
             if self._asleep:
                 self._asleep.pop().wakeup.set_result(None)
@@ -136,88 +130,150 @@ class Executor(Generic[Item]):
             self._ticking = True
             self._loop.call_later(_TICK_SECONDS, self._tick)
 
+    def _take(self) -> list[Item]:
+        """The tasks of the next call, with their attempts counted."""
+        lines, gate, tasks, drops = self._lines, self._gate, list[Item](), 0
+        while (task := lines.pop()) is not None:
+            if (reason := self._listener.unwanted(task)) is not None:
+                task.attempt += 1
+                self._fail(task, reason, now := self._now(), now)()
+                if (drops := drops + 1) < _DROPS_AT_ONCE:
+                    continue
+                self._loop.call_soon(self._staff)
+            elif (task.alone and tasks) or (gate.watching and not gate.admit()):
+                lines.put_first(task)
+            else:
+                task.attempt += 1
+                tasks.append(task)
+                if self._batch_size and len(tasks) < self._batch_size and not task.alone:
+                    continue
+            break
+        return tasks
+
     async def _work(self, lane: _Lane[Item]) -> None:
-        ready, urgent, call, now, succeeded = self._ready, self._urgent, self._call, self._now, self._listener.succeeded
+        now, logged, set_capture = self._now, self._listener.logged, capture.current.set
         while not self._stopped:
-            if not (ready or urgent):
+            if not (tasks := self._take()):
                 self._looking -= 1
                 lane.wakeup = self._loop.create_future()
                 self._asleep.append(lane)
                 await lane.wakeup
                 continue
-            task = heapq.heappop(urgent)[2] if urgent else ready.popleft()
-            if task.displaced:
-                task.displaced -= 1
-                continue
             started = now()
             if not self._staffing:
                 self._staffing, self._slice_end = True, started + _SLICE_MICROS
                 self._loop.call_soon(self._staff)
-            task.attempt += 1
-            lane.item, lane.started, lane.announced = task, started, False
+            lane.tasks, lane.started, lane.announced = tasks, started, False
             self._looking -= 1
+            set_capture(lines := capture.Capture(logged, tasks[0]))
             try:
-                result = await call(task)
+                result = await self._call(tasks)
             except BaseException as error:
                 if isinstance(error, GeneratorExit) or (self._stopped and not self._lanes):
                     raise
-                lane.item, ended = None, now()
-                await self._fail(lane, task, error, ended)
+                lane.tasks, ended = None, now()
+                lines.close()
+                await self._fail_all(lane, tasks, error, ended)
             else:
-                lane.item, ended = None, now()
-                succeeded(task, result, started, ended)
-                if task.key is not None:
-                    self._release(task.key)
+                lane.tasks, ended = None, now()
+                lines.close()
+                if self._batch_size is None:
+                    self._succeed(tasks[0], result, started, ended)
+                else:
+                    self._end_batch(tasks, result, started, ended)
             self._looking += 1
-            if lane.timed_out:
-                lane.timed_out = False
+            if lane.interruption is not None:
+                lane.interruption = None
                 lane.runner.uncancel()
             if self._staffing and ended > self._slice_end:  # Handlers that never wait must not starve the loop.
                 await asyncio.sleep(0)
 
-    async def _fail(self, lane: _Lane[Item], task: Item, error: BaseException, ended: int) -> None:
+    def _succeed(self, task: Item, result: Any, started: int, ended: int) -> None:
+        self._gate.breaker.succeeded()
+        self._listener.succeeded(task, result, started, ended)
+        if task.key is not None:
+            self._lines.release(task.key)
+
+    def _end_batch(self, tasks: list[Item], results: list[Any], started: int, ended: int) -> None:
+        for task, result in zip(tasks, results, strict=True):
+            if isinstance(result, BaseException):
+                self._fail(task, result, started, ended)()
+            else:
+                self._succeed(task, result, started, ended)
+
+    async def _fail_all(self, lane: _Lane[Item], tasks: list[Item], error: BaseException, ended: int) -> None:
         lingering = error.thread if isinstance(error, Abandoned) else None
-        if lane.timed_out:
-            error = TimeoutError(f"the handler ran past its timeout of {self._policy.timeout:g} s")
-        status: Status = "skipped" if isinstance(error, Skip) else "error"
-        if not isinstance(error, Skip | PermanentError) and task.attempt < self._policy.max_attempts:
-            status = "retry"
-        self._listener.failed(task, status, error, lane.started, ended)
+        error = lane.interruption or error
+        if len(tasks) > 1 and not isinstance(error, Skip | Stopped | Unavailable):
+            next_steps = [self._single_out(task) for task in reversed(tasks)]
+        else:
+            next_steps = [self._fail(task, error, lane.started, ended) for task in tasks]
         if lingering:  # A thread cannot be stopped, and its key must not go on beside it.
             await asyncio.wait([lingering])
-        if status != "retry":
-            if task.key is not None:
-                self._release(task.key)
-        elif not self._stopped:
-            delay = backoff(self._policy.backoff, task.attempt)
-            self._backoffs[task] = self._loop.call_later(delay, self._resume, task)
+        for step in next_steps:
+            step()
+
+    def _single_out(self, task: Item) -> Callable[[], None]:
+        """Nobody knows which of a batch's tasks made it fail, so each is tried by itself."""
+
+        def go_on() -> None:
+            self._refund(task)
+            self._lines.put_first(task)
+
+        task.alone, task.failures = True, task.failures or Record(self._gate.breaker.successes)
+        return go_on
+
+    def _fail(self, task: Item, error: BaseException, started: int, ended: int) -> Callable[[], None]:
+        """Reports the failure. What it returns lets the task, or else its key, go on."""
+        breaker, free = self._gate.breaker, False
+        status: Status = "skipped" if isinstance(error, Skip) else "aborted" if isinstance(error, Stopped) else "error"
+        if isinstance(error, Skip | PermanentError):
+            breaker.learned_nothing()
+        elif not isinstance(error, Stopped):
+            task.failures = task.failures or Record(breaker.successes)
+            free = breaker.failed(task.failures, error, self._loop.time(), first=task.attempt == 1)
+            self._gate.watching |= free
+            status = "retry" if free or task.attempt < self.policy.max_attempts else status
+        self._listener.failed(task, status, error, started, ended)
+
+        def go_on() -> None:
+            if status != "retry":
+                if task.key is not None:
+                    self._lines.release(task.key)
+            elif free:
+                self._refund(task)
+                self._lines.put_last(task)
+            elif not self._stopped:
+                delay = backoff(self.policy.backoff, task.attempt)
+                self._backoffs[task] = self._loop.call_later(delay, self._resume, task)
+
+        return go_on
+
+    def _refund(self, task: Item) -> None:
+        task.attempt -= 1
+        self._listener.refunded(task)
 
     def _resume(self, task: Item) -> None:
         del self._backoffs[task]
-        if task.urgency:
-            self._enqueue(task)
-        else:
-            self._ready.appendleft(task)  # It holds its partition's offset back.
+        # First if it can be, since it holds its partition's offset back.
+        (self._lines.put_last if self._gate.breaker.suspicious else self._lines.put_first)(task)
         self._staff()
 
-    def _release(self, key: bytes) -> None:
-        line = self._lines[key]
-        if isinstance(line, deque) and len(line) > 1:
-            line.popleft()
-            self._enqueue(line[0])
-        else:
-            del self._lines[key]
+    def _interrupt(self, lane: _Lane[Item], cause: BaseException | None) -> None:
+        if lane.interruption is None:
+            lane.interruption = cause
+            lane.runner.cancel()
 
     def _tick(self) -> None:
-        now, timeout = self._now(), self._policy.timeout * 1e6
+        now, timeout = self._now(), self.policy.timeout
         for lane in self._lanes:
-            if lane.item is not None and (age := now - lane.started) > min(SLOW_MICROS, timeout):
+            if lane.tasks and (age := now - lane.started) > min(SLOW_MICROS, timeout * 1e6):
                 if not lane.announced:
                     lane.announced = True
-                    self._listener.slow(lane.item, lane.started)
-                if age > timeout and not lane.timed_out:
-                    lane.timed_out = True
-                    lane.runner.cancel()
+                    for task in lane.tasks:
+                        self._listener.slow(task, lane.started)
+                if age > timeout * 1e6:
+                    self._interrupt(lane, TimeoutError(f"the handler ran past its timeout of {timeout:g} s"))
         self._ticking = len(self._lanes) > len(self._asleep)
         if self._ticking:
             self._loop.call_later(_TICK_SECONDS, self._tick)

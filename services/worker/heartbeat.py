@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Generator
 from contextlib import contextmanager
 
@@ -10,22 +11,29 @@ from ...store import leases
 from ...store.database import connect
 from ...streams.supervision import background, every
 from .clock import Clock
-from .flows import FlowRunner
+from .jobs import JobRunner
+
+# A robot learns of an abort by losing the lease.
+_BEAT_SECONDS = 0.5
 
 
 @contextmanager
-def heartbeats(settings: Settings, robot: leases.Robot, flows: FlowRunner, clock: Clock) -> Generator[None]:
+def heartbeats(settings: Settings, jobs: JobRunner, clock: Clock) -> Generator[None]:
     main, own, stop = asyncio.get_running_loop(), asyncio.new_event_loop(), asyncio.Event()
 
     async def run() -> None:
         async with connect(settings.database, 1) as database:
+            due = 0.0
 
             async def beat() -> None:
-                if lost := await leases.heartbeat(database, robot, flows.held, settings.lease_seconds):
-                    main.call_soon_threadsafe(flows.stop, lost, "its lease was lost")
-                await clock.set(database)
+                nonlocal due
+                if (held := jobs.held) or time.monotonic() > due:
+                    if lost := await leases.heartbeat(database, jobs.robot, held, settings.lease_seconds):
+                        main.call_soon_threadsafe(jobs.stop, lost, "it was aborted, or its lease was lost")
+                    await clock.set(database)
+                    due = time.monotonic() + settings.lease_seconds / 6
 
-            async with background(heartbeat=every(min(settings.lease_seconds / 4, 1), beat)):
+            async with background(heartbeat=every(min(settings.lease_seconds / 4, _BEAT_SECONDS), beat)):
                 await stop.wait()
 
     thread = threading.Thread(target=own.run_until_complete, args=[run()], name="heartbeat", daemon=True)

@@ -1,62 +1,45 @@
 """`anabranch worker`."""
 
-import asyncio
 import logging
 from collections.abc import Sequence
 
+from ...schemas.access import PLATFORM
 from ...sdk.app import App
-from ...store import flows, receivers
-from ...store.leases import Robot
-from ...streams.supervision import background
+from ...store import flows
+from ...store.receivers import Registration
+from ...store.robots import Robot
 from ..platform import Platform
-from .clock import Clock
-from .flows import FlowRunner
-from .heartbeat import heartbeats
+from . import capture
+from .flows import Flows
+from .jobs import JobRunner
 from .publisher import KafkaPublisher
-from .receiving import ReceiverRunner
+from .receivers import Receivers
+from .receiving import Handling
+from .shift import work
+from .threads import awaitable
 
 log = logging.getLogger("anabranch")
 
-_RETIREMENT_POLL_SECONDS = 1
-
 
 async def run_worker(platform: Platform, app: App, name: str, groups: Sequence[str], slots: int) -> None:
-    """Runs until the platform says stop, and then drains."""
-    database, settings, clock = platform.database, platform.settings, Clock()
-    await clock.set(database)
-    publisher = KafkaPublisher(platform.cluster, database, clock)
+    publisher = await KafkaPublisher.open(platform)
     # Receivers first: once a flow is known it can be started, and must find them.
-    registrations = [await platform.register_receiver(each.name, each.spec) for each in app.receivers.values()]
+    for receiver in app.receivers.values():
+        await platform.register_receiver(PLATFORM, receiver.name, receiver.spec)
     for flow in app.flows.values():
-        await flows.register(database, flow.name, flow.spec)
+        await flows.register(platform.database, PLATFORM, flow.name, flow.spec)
+    handlings = {
+        (each.name, each.spec.channel): Handling(
+            awaitable(each.handler, each.spec.concurrency), each.parse, each.batch_size
+        )
+        for each in app.receivers.values()
+    }
 
+    def choose(known: Registration) -> Handling | None:
+        return None if known.spec.url else handlings.get((known.name, known.channel))
+
+    capture.install()
+    log.info("robot %s runs flows %s and receivers %s", name, list(app.flows), list(app.receivers))
     robot = Robot(name, list(groups), list(app.flows))
-    runner = FlowRunner(app.flows, robot, slots, publisher)
-    loops = {"claiming": runner.claim, "listening_for_jobs": runner.hints.listen} if app.flows else {}
-    with heartbeats(settings, robot, runner, clock):
-        receiving = [asyncio.create_task(_receive(platform, app, each, publisher)) for each in registrations]
-        async with background(**loops):
-            log.info("robot %s runs flows %s and receivers %s", name, list(app.flows), list(app.receivers))
-            platform.ready()
-            await platform.stopping.wait()
-            await asyncio.gather(runner.drain(settings.drain_seconds), *receiving)
-    publisher.close()
-
-
-async def _receive(
-    platform: Platform, app: App, registration: receivers.Registration, publisher: KafkaPublisher
-) -> None:
-    """Runs a receiver until it is retired or the worker stops."""
-    runner, over = ReceiverRunner(app.receivers[registration.name], registration, publisher), asyncio.Event()
-
-    async def watch() -> None:
-        while await receivers.is_current(platform.database, registration):
-            await asyncio.sleep(_RETIREMENT_POLL_SECONDS)
-        log.warning("receiver %s was retired, and this worker no longer runs it", registration.name)
-        over.set()
-
-    async with background(**{f"receiver {registration.name}": runner.run, "watching_for_retirement": watch}):
-        waits = [asyncio.create_task(event.wait()) for event in (over, platform.stopping)]
-        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-        for wait in waits:
-            wait.cancel()
+    jobs = JobRunner(platform, robot, slots, Flows(app.flows, slots, publisher).execute)
+    await work(platform, publisher, jobs, Receivers(publisher, choose))

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from ...schemas.errors import PermanentError, Skip
+from ...schemas.errors import PermanentError, Skip, Unavailable
 from ...schemas.limits import COPY_BYTES, ERROR_CHARACTERS
 from ...schemas.records import Rejection, stored_key
 from ...schemas.reports import DoneRow
@@ -17,8 +17,10 @@ from ...store.rejected import reject
 from ...streams.reporter import EncodedEvent
 from ...streams.supervision import persist
 from ...streams.window import Window
+from .aborts import Aborts, Deleted
 from .delivery import Delivery, Route
 from .publisher import KafkaPublisher
+from .threads import Stopped
 
 _ROWS_PER_EVENT = 1000
 
@@ -27,21 +29,38 @@ def describe_failure(error: BaseException) -> dict[str, Any]:
     """The `error` and `metadata` of a job whose handler raised."""
     if isinstance(error, Skip):
         return {"metadata": {"skipped": clip(str(error))}} if str(error) else {}
-    if isinstance(error, PermanentError):
+    if isinstance(error, PermanentError | Stopped | Unavailable):
         return {"error": clip(str(error)) or describe(error)}
     trace = "".join(traceback.format_exception(error))[-ERROR_CHARACTERS:]
     return {"error": describe(error), "metadata": {"traceback": clip(trace)}}
 
 
 class Outcomes:
-    def __init__(self, publisher: KafkaPublisher, on_settled: Callable[[], None]) -> None:
-        self._publisher, self._on_settled = publisher, on_settled
+    def __init__(self, publisher: KafkaPublisher, aborts: Aborts, on_settled: Callable[[], None]) -> None:
+        self._publisher, self._aborts, self._on_settled = publisher, aborts, on_settled
         self._done: defaultdict[tuple[Route, int, int], list[DoneRow]] = defaultdict(list)
         self._events: list[EncodedEvent] = []
         self._rejections: list[Rejection] = []
         self._ending: list[Sources] = []
         self._final: list[tuple[Window, int]] = []
         self._flushing: asyncio.Task[None] | None = None
+
+    def unwanted(self, task: Delivery) -> Stopped | None:
+        if task.route.root in self._aborts.by_root:
+            return self._aborts.covering(task.id, task.origin.place, task.asked)
+        return None
+
+    def logged(self, task: Delivery, number: int, level: str, text: str) -> None:
+        address = _address(task.route, task.run, task.attempt) | {"seq": task.seq}
+        self._publisher.log(task.route.root, address, number, level, text)
+
+    def refunded(self, task: Delivery) -> None:
+        """A higher run lets the same attempt be reported anew."""
+        if task.sources:
+            task.sources.ended = True
+            self._ending.append(task.sources)
+            self._flush_soon()
+        task.sources, task.run = None, task.run + 1
 
     def slow(self, task: Delivery, started: int) -> None:
         self._add(task, {"type": "receiver.started", "at": started})
@@ -57,10 +76,14 @@ class Outcomes:
             self._finished(task, "done", started, ended, {"result": storable_result(result)})
 
     def failed(self, task: Delivery, status: Status, error: BaseException, started: int, ended: int) -> None:
+        if isinstance(error, Deleted):
+            self.refunded(task)
+            self._final.append((task.window, task.offset))
+            return self._flush_soon()
         detail = describe_failure(error)
         if status in ("error", "aborted") and (content := task.content).size <= COPY_BYTES:
             detail["message"] = content
-        self._finished(task, status, started, ended, detail)
+        return self._finished(task, status, started, ended, detail)
 
     def rejected(self, rejection: Rejection, window: Window) -> None:
         self._rejections.append(rejection)
@@ -85,14 +108,14 @@ class Outcomes:
     def _add(self, task: Delivery, event: dict[str, Any]) -> None:
         event |= _address(task.route, task.run, task.attempt)
         event |= {"seq": task.seq, "key": stored_key(task.key), "position": task.position}
-        self._events.append((task.origin.place.id.root, encode(event)))
+        self._events.append((task.route.root, encode(event)))
         self._flush_soon()
 
     def _flush_soon(self) -> None:
         self._flushing = self._flushing or asyncio.create_task(self._flush())
 
     async def _flush(self) -> None:
-        while self._final or self._events:
+        while self._final or self._events or self._ending:
             events, done, final, rejections, ending = (
                 self._events,
                 self._done,
@@ -105,7 +128,7 @@ class Outcomes:
                 batch = {"type": "receiver.batch", **_address(route, run, attempt)}
                 for first in range(0, len(rows), _ROWS_PER_EVENT):
                     json = encode(batch | {"done": rows[first : first + _ROWS_PER_EVENT]})
-                    events.append((route.origin.place.id.root, json))
+                    events.append((route.root, json))
             sent = self._publisher.report_all(events)
             for sources in ending:
                 await sources.end()

@@ -1,8 +1,9 @@
 """A worker's ways out: to Kafka for messages and events, and to PostgreSQL for who receives a channel."""
 
 import asyncio
+from collections import deque
 from collections.abc import Awaitable, Sequence
-from typing import Any
+from typing import Any, Self
 
 from ...schemas.records import Record
 from ...schemas.values import encode
@@ -13,6 +14,7 @@ from ...streams.cluster import Cluster
 from ...streams.producer import Failures, Producer
 from ...streams.reporter import EncodedEvent, Reporter
 from ...streams.supervision import persist
+from ..platform import Platform
 from .clock import Clock
 
 
@@ -25,6 +27,14 @@ class KafkaPublisher:
         self._lookups = Batcher[str, list[str]](self._look_up)
         self.report_all = Batcher[Sequence[EncodedEvent], None](self._report)
         """Resolves once Kafka has the events, however long that takes."""
+        self._lines: deque[EncodedEvent] = deque()
+        self._sending_lines = False
+
+    @classmethod
+    async def open(cls, platform: Platform) -> Self:
+        clock = Clock()
+        await clock.set(platform.database)
+        return cls(platform.cluster, platform.database, clock)
 
     def now(self) -> int:
         return self.clock.now()
@@ -45,9 +55,21 @@ class KafkaPublisher:
     def report(self, root: int, event: dict[str, Any]) -> Awaitable[None]:
         return self.report_all([(root, encode(event))])
 
+    def log(self, root: int, address: dict[str, Any], number: int, level: str, text: str) -> None:
+        """Sends a line of an execution log, from any thread."""
+        line = {"type": "log", "at": self.now(), "line": number, "level": level, "text": text}
+        self._lines.append((root, encode(line | address)))
+        if not self._sending_lines:
+            self._sending_lines = True
+            self.loop.call_soon_threadsafe(self._send_lines)
+
     def close(self) -> None:
         self._data.close()
         self._events.close()
+
+    def _send_lines(self) -> None:
+        self._sending_lines = False
+        self.report_all([self._lines.popleft() for _ in range(len(self._lines))])
 
     async def _report(self, batches: list[Sequence[EncodedEvent]]) -> list[None]:
         events = [event for batch in batches for event in batch]

@@ -2,45 +2,67 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable
-from typing import Any
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
 from ...schemas.errors import InvalidError, PermanentError
 from ...schemas.records import PRIORITY, ROOT, RUN, SEQ, SOURCE, Rejection, position, read_number, read_origin
 from ...schemas.values import explain
-from ...sdk.app import ReceiverDefinition
 from ...sdk.handles import Message
+from ...sdk.signatures import Parser
+from ...store import adoption, receivers
 from ...store.receivers import Registration
 from ...streams.consumer import GroupConsumer, Hooks, Windows
 from ...streams.lookup import content_of
+from ...streams.supervision import persist
+from .aborts import Aborts
 from .delivery import Delivery, Route
 from .executor import Executor
+from .gate import Gate
 from .outcomes import Outcomes
 from .publisher import KafkaPublisher
-from .threads import awaitable
 
 _FLUSH_SECONDS = 5
 
 
+class Handling(NamedTuple):
+    handler: Callable[[Any], Awaitable[Any]]
+    parse: Parser
+    batch_size: int | None = None
+    """None if the handler takes one message, and not a list."""
+
+
 class ReceiverRunner:
-    def __init__(self, definition: ReceiverDefinition, registration: Registration, publisher: KafkaPublisher) -> None:
-        self._name, self._spec, self._parse = definition.name, definition.spec, definition.parse
-        self._registration, self._publisher = registration, publisher
-        self._handler = awaitable(definition.handler, definition.spec.concurrency)
+    _handling: Handling
+
+    def __init__(self, registration: Registration, publisher: KafkaPublisher, aborts: Aborts) -> None:
+        self._name, self._registration, self._publisher = registration.name, registration, publisher
         self._channel_topic = publisher.cluster.data(registration.channel)
-        self._outcomes = Outcomes(publisher, lambda: self._consumer.notice_settled())
+        self._outcomes = Outcomes(publisher, aborts, lambda: self._consumer.notice_settled())
         self._executor: Executor[Delivery] | None = None
+        grant = partial(receivers.grant, publisher.database, self._name)
+        self.gate = Gate(lambda seconds: persist("booking under the rate limit", partial(grant, seconds)))
+
+    def update(self, registration: Registration, handling: Handling, *, aborts_changed: bool) -> None:
+        self._registration, self._handling = registration, handling
+        self.gate.set(paused=registration.paused, rate=registration.spec.rate_limit)
+        if self._executor:
+            self._executor.policy = registration.spec
+            if aborts_changed:
+                self._executor.stop_unwanted()
 
     async def run(self) -> None:
         hooks = Hooks(self._publisher.clock.now, self._deliver, self._drain)
         self._consumer = GroupConsumer(self._publisher.cluster, self._registration, hooks)
         await self._consumer.run()
 
-    def _deliver(self, records: list[Any], windows: Windows, run: int) -> None:
+    async def _deliver(self, records: list[Any], windows: Windows, run: int) -> None:
         routes: dict[tuple[bytes | None, bytes | None], Route] = {}
         deliveries: list[Delivery] = []
+        adopted: dict[tuple[int, int], dict[str, bytes | None]] | None = None
         for record in records:
             topic, partition, offset, value = record.topic(), record.partition(), record.offset(), record.value()
             window = windows[topic, partition]
@@ -48,6 +70,9 @@ class ReceiverRunner:
                 continue
             try:
                 headers: dict[str, bytes | None] = dict(record.headers() or ())
+                if ROOT not in headers and topic == self._channel_topic:
+                    adopted = await self._adopt(records) if adopted is None else adopted
+                    headers = adopted.get((partition, offset), headers)
                 origin = headers.get(ROOT), headers.get(SOURCE)
                 route = routes.get(origin)
                 if route is None:
@@ -56,24 +81,63 @@ class ReceiverRunner:
                 if topic == self._channel_topic:
                     delivery.position = position(partition, offset)
                 else:
+                    delivery.asked = read_number(RUN, headers.get(RUN))
                     # A retry that is delivered twice must outrank its own first delivery too.
-                    delivery.run = max(run, read_number(RUN, headers.get(RUN)))
+                    delivery.run = max(run, delivery.asked)
                     delivery.urgency = 1 + read_number(PRIORITY, headers.get(PRIORITY, b"5"))
             except InvalidError as error:
                 self._outcomes.rejected(Rejection(topic, partition, offset, content_of(record), str(error)), window)
             else:
                 deliveries.append(delivery)
-        self._executor = self._executor or Executor(self._call, self._outcomes, self._spec, self._publisher.clock)
+        if self._executor is None:
+            size, clock = self._handling.batch_size, self._publisher.clock
+            call = self._call if size is None else self._call_batch
+            self._executor = Executor(call, self._outcomes, self._registration.spec, clock, self.gate, size)
         self._executor.submit(deliveries)
 
-    def _call(self, delivery: Delivery) -> Awaitable[Any]:
+    async def _adopt(self, records: list[Any]) -> dict[tuple[int, int], dict[str, bytes | None]]:
+        """The headers that the plain records among these lack, if the channel adopts them.
+
+        One with some of our headers is not plain: it is a broken part of another tree.
+        """
+        places = [
+            (record.partition(), record.offset())
+            for record in records
+            if record.topic() == self._channel_topic
+            and {ROOT, SOURCE, SEQ}.isdisjoint(dict[str, Any](record.headers() or ()))
+        ]
+        adopt = partial(adoption.adopt, self._publisher.database, self._registration.channel, places)
+        return {
+            place: {ROOT: tree.root.encode(), SOURCE: tree.source.encode(), SEQ: b"%d" % tree.seq}
+            for place, tree in zip(places, await persist("adopting records", adopt) or (), strict=False)
+        }
+
+    def _message(self, delivery: Delivery) -> Message:
         try:
-            data = self._parse(delivery.value)
+            return Message(self._handling.parse(delivery.value), delivery)
         except ValidationError as error:
             raise PermanentError(f"invalid payload: {explain(error)}") from None
         except ValueError as error:
             raise PermanentError(f"invalid payload: not JSON: {error}") from None
-        return self._handler(Message(data, delivery))
+
+    def _call(self, deliveries: list[Delivery]) -> Awaitable[Any]:
+        return self._handling.handler(self._message(deliveries[0]))
+
+    async def _call_batch(self, deliveries: list[Delivery]) -> list[Any]:
+        results: list[Any] = [None] * len(deliveries)
+        valid: dict[int, Message] = {}
+        for index, delivery in enumerate(deliveries):
+            try:
+                valid[index] = self._message(delivery)
+            except PermanentError as error:
+                results[index] = error
+        returned: Any = await self._handling.handler(list(valid.values())) if valid else None
+        if returned is not None:
+            if not hasattr(returned, "append") or len(returned) != len(valid):
+                raise PermanentError("a batch handler must return None, or a list with one result for each message")
+            for index, result in zip(valid, returned, strict=True):
+                results[index] = result
+        return results
 
     async def _drain(self, seconds: float) -> None:
         executor, self._executor = self._executor, None

@@ -10,6 +10,10 @@ from typing import Any
 from ...sdk.signatures import Handler, is_async
 
 
+class Stopped(Exception):
+    """The work was stopped from outside. The text says why."""
+
+
 class Abandoned(asyncio.CancelledError):
     """A plain handler was cancelled. Its thread runs on until it returns."""
 

@@ -14,8 +14,9 @@ OURS, THEIRS = "finance", "sales"
 class Rule(NamedTuple):
     """`prepare(system, name)` makes what the call needs, in the department OURS and under that unique name.
 
-    It returns the path and the body. With `lists`, a caller of another department is answered, but
+    It returns the path, the body and any headers. With `lists`, a caller of another department is answered, but
     without that name in the reply; without it, refused. `shared` routes belong to no department.
+    `counts` names the reply's field that is 1 for OURS and 0 for another department.
     """
 
     route: str
@@ -23,6 +24,7 @@ class Rule(NamedTuple):
     prepare: Callable[..., Any]
     lists: bool = False
     shared: bool = False
+    counts: str | None = None
 
 
 def fixed(path, body=None):

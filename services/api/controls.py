@@ -1,0 +1,73 @@
+"""Routes for an operator's changes to jobs, and for rejected records."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Body
+
+from ...schemas.ids import JobId
+from ...schemas.jobs import JobInfo
+from ...schemas.operating import BulkRequest, BulkResult, JobChange, RejectedRecord, Replay, Retried, RetryRequest
+from ...schemas.paging import Page
+from ...store import rejected
+from ..controls import change_jobs, retry_job
+from .access import Number
+from .callers import Admin, Operator, Paged
+from .state import State
+
+router = APIRouter(tags=["controls"])
+
+
+@router.post("/jobs/bulk")
+async def change_many(state: State, caller: Operator, request: BulkRequest) -> BulkResult:
+    return await change_jobs(state.platform, caller, request)
+
+
+@router.post("/jobs/{id}/retry")
+async def retry(
+    state: State, caller: Operator, id: str, request: Annotated[RetryRequest | None, Body()] = None
+) -> Retried:
+    """Runs the job's own code again if that failed or it has no children, and otherwise its failed leaves."""
+    await state.job(caller, id)
+    result = await retry_job(state.platform, caller, JobId.parse(id), request or RetryRequest())
+    return Retried(**dict(await state.job(caller, id)), retried=result.changed, refused=result.refused)
+
+
+@router.post("/jobs/{id}/abort")
+async def abort(state: State, caller: Operator, id: str) -> JobInfo:
+    """Stops the job and all below it, until an operator retries. A job that has ended stays as it is."""
+    await state.job(caller, id)
+    await change_jobs(state.platform, caller, BulkRequest(action="abort", ids=[id]))
+    return await state.job(caller, id)
+
+
+@router.patch("/jobs/{id}")
+async def change(state: State, caller: Operator, id: str, wanted: JobChange) -> JobInfo:
+    await state.job(caller, id)
+    await change_jobs(state.platform, caller, BulkRequest(action="priority", ids=[id], priority=wanted.priority))
+    return await state.job(caller, id)
+
+
+@router.delete("/jobs/{id}", status_code=204)
+async def delete(state: State, caller: Operator, id: str) -> None:
+    """Aborts what is unfinished. A deleted subjob still counts in its parents."""
+    await state.job(caller, id)
+    await change_jobs(state.platform, caller, BulkRequest(action="delete", ids=[id]))
+
+
+@router.get("/rejected")
+async def list_rejected(state: State, _: Admin, paging: Paged) -> Page[RejectedRecord]:
+    """The newest first. A record that cannot be understood has no department, so only admins see them."""
+    records = await rejected.records_before(state.database, paging.number(2**63 - 1), paging.limit + 1)
+    return paging.page(records, lambda record: record.id)
+
+
+@router.post("/rejected/{id}/replay", status_code=204)
+async def replay_rejected(state: State, _: Admin, id: Number, mending: Annotated[Replay | None, Body()] = None) -> None:
+    async with state.database.transaction() as connection:
+        await rejected.replay(connection, state.platform.settings.topic_prefix, id, mending or Replay())
+
+
+@router.delete("/rejected/{id}", status_code=204)
+async def discard_rejected(state: State, _: Admin, id: Number) -> None:
+    async with state.database.transaction() as connection:
+        await rejected.discard(connection, id)

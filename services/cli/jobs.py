@@ -1,0 +1,168 @@
+"""`anabranch jobs`."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ...schemas.errors import InvalidError
+from .remote import AsJson, asynchronous, connect, group, print_json, print_table, printable
+
+if TYPE_CHECKING:
+    from ...sdk.client import Client
+
+commands = group("Start, follow and mend jobs.")
+
+Wait = Annotated[bool, typer.Option("--wait", help="Show progress until it ends, and exit 1 unless it ends well.")]
+Text = Annotated[str | None, typer.Option()]
+
+
+@commands.command("list")
+@asynchronous
+async def list_jobs(
+    status: Text = None,
+    flow: Text = None,
+    kind: Annotated[
+        str | None, typer.Option(help="main, source or receiver. [default: main, unless a filter implies others]")
+    ] = None,
+    root: Text = None,
+    parent: Text = None,
+    receiver: Text = None,
+    key: Annotated[str | None, typer.Option(help="The message's key.")] = None,
+    launch: Text = None,
+    department: Text = None,
+    since: Annotated[str | None, typer.Option(help="As in 2026-01-31T08:00:00Z.")] = None,
+    until: Text = None,
+    min_duration: Annotated[float | None, typer.Option(help="Seconds; finds hung jobs.")] = None,
+    limit: Annotated[int, typer.Option(min=1)] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List jobs, the newest first."""
+    kind = kind or (None if root or parent or receiver or key or launch else "main")
+    filters: dict[str, Any] = {"status": status, "flow": flow, "kind": kind, "root_id": root, "parent_id": parent}
+    filters |= {"receiver": receiver, "key": key, "launch": launch, "department": department}
+    filters |= {"since": since, "until": until, "min_duration": min_duration, "limit": min(limit, 1000)}
+    found: list[object] = []
+    async with connect() as client:
+        async for job in client.jobs(**filters):
+            found.append(job)
+            if len(found) == limit:
+                break
+    print_table(found, ["id", "name", "status", "created_at", "duration", "error"], as_json=as_json)
+
+
+@commands.command()
+@asynchronous
+async def show(
+    job_id: str,
+    logs: Annotated[bool, typer.Option("--logs", help="Print its job log and its execution log.")] = False,
+    wait: Wait = False,
+    as_json: AsJson = False,
+) -> None:
+    """Draw a job and what is below it."""
+    async with connect() as client:
+        if not logs:
+            return await _show(client, job_id, wait=wait, as_json=as_json)
+        entries = sorted([*await client.job_log(job_id), *await client.execution_log(job_id)], key=lambda e: e.at)
+        return print_table(entries, ["at", "by", "level", "text"], as_json=as_json)
+
+
+@commands.command()
+@asynchronous
+async def start(
+    flow: str,
+    params: Annotated[list[str] | None, typer.Argument(help="NAME=VALUE, read as the flow declares its type.")] = None,
+    priority: Annotated[int, typer.Option(min=0, max=9)] = 5,
+    robot: Text = None,
+    robots: Annotated[str | None, typer.Option("--group")] = None,
+    idempotency_key: Text = None,
+    wait: Wait = False,
+    as_json: AsJson = False,
+) -> None:
+    """Start a main job."""
+    from ...schemas.errors import AnabranchError, ForbiddenError
+    from ...schemas.parameters import from_text
+
+    if bad := [param for param in params or () if "=" not in param]:
+        raise InvalidError(f"write each parameter as NAME=VALUE, not {bad[0]!r}")
+    texts = dict(param.split("=", 1) for param in params or ())
+    async with connect() as client:
+        try:
+            schema = (await client.flow(flow)).parameters if texts else {}
+        except AnabranchError as error:
+            if error.code != ForbiddenError.code:
+                raise
+            schema = {}
+        options = {"priority": priority, "robot": robot, "group": robots}
+        job = await client.start(flow, from_text(schema, texts), idempotency_key=idempotency_key, **options)
+        if wait:
+            await _show(client, job.id, wait=True, as_json=as_json)
+        else:
+            print_json(job) if as_json else print(job.id)
+
+
+@commands.command()
+@asynchronous
+async def retry(
+    job_id: str,
+    force: Annotated[bool, typer.Option("--force", help="Also messages that a later one has overtaken.")] = False,
+    rerun: Annotated[bool, typer.Option("--rerun", help="Run its own code again, even if that did not fail.")] = False,
+    wait: Wait = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run what failed in a job again."""
+    async with connect() as client:
+        job = await client.retry(job_id, force=force, rerun=rerun)
+        if not as_json:
+            print(f"Retried {job.retried}." + "".join(f" Refused {n}: {code}." for code, n in job.refused.items()))
+        if wait:
+            await _show(client, job_id, wait=True, as_json=as_json)
+        elif as_json:
+            print_json(job)
+
+
+@commands.command()
+@asynchronous
+async def abort(job_id: str, as_json: AsJson = False) -> None:
+    """Stop a job and all that is below it."""
+    async with connect() as client:
+        await client.abort(job_id)
+        await _show(client, job_id, wait=False, as_json=as_json)
+
+
+@commands.command()
+@asynchronous
+async def watch(
+    root: Annotated[str | None, typer.Argument(help="Only this main job's tree.")] = None,
+    flow: Text = None,
+    kind: Text = None,
+    status: Text = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print each status change as it happens."""
+    async with connect() as client, client.subscribe(root_id=root, flow=flow, kind=kind, status=status) as changes:
+        typer.echo("Watching. Stop with Ctrl-C.", err=True)
+        async for each in changes:
+            if as_json:
+                print_json(each)
+            else:
+                line = f"{each.at.astimezone():%H:%M:%S}  {each.job_id}  {each.name}  {each.status}"
+                print(printable(line), flush=True)
+
+
+async def _show(client: "Client", job_id: str, *, wait: bool, as_json: bool) -> None:
+    from rich.console import Console
+    from rich.live import Live
+
+    from .drawing import draw
+
+    job, console = await client.job(job_id), Console(highlight=False)
+    if wait and console.is_terminal and not as_json:
+        with Live(console=console, transient=True) as live:
+            while not job.final:
+                live.update(await draw(client, job))
+                job = await client.job(job_id, wait=0.5)
+    elif wait:
+        job = await client.wait(job_id)
+    print_json(job) if as_json else console.print(await draw(client, job))
+    if wait and job.status not in ("done", "skipped"):
+        raise typer.Exit(1)

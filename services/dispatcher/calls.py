@@ -1,0 +1,94 @@
+"""The platform's HTTP calls to ESBs and receivers."""
+
+import time
+from base64 import b64encode
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from typing import NamedTuple
+
+import aiohttp
+
+from ...schemas.errors import SetupError, Unavailable
+from ...schemas.flows import Auth, Called
+from ...schemas.limits import BODY_BYTES
+from ...schemas.settings import Settings
+from ...schemas.values import clip, describe, encode
+from ..secrets import read_secret
+
+
+class Reply(NamedTuple):
+    status: int
+    body: bytes
+    """With any secret that it echoed taken out."""
+    retry_after: float | None
+
+    def __str__(self) -> str:
+        text = clip(self.body[:4000].decode(errors="replace").strip(), 1000)
+        return f"it answered {self.status}: {text}" if text else f"it answered {self.status}"
+
+
+class CallError(Exception):
+    """The call failed, and may or may not have been acted on."""
+
+
+class Calls:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        # No cookies: what one target sets must not reach another.
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
+        )
+
+    async def post(self, target: Called, body: bytes, headers: Mapping[str, str], timeout: float | None) -> Reply:
+        """Raises Unavailable if the call was surely not made. Redirects are not followed."""
+        try:
+            credential, secrets = self._credential(target.auth)
+            async with self._session.post(
+                target.url or "",
+                data=body,
+                headers={**headers, **credential},
+                allow_redirects=False,
+                timeout=aiohttp.ClientTimeout(total=timeout, sock_connect=10),
+            ) as response:
+                content = bytearray()
+                while len(content) < BODY_BYTES and (chunk := await response.content.readany()):
+                    content += chunk
+        except SetupError as error:
+            raise Unavailable(str(error)) from None
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            raise Unavailable(describe(error)) from None
+        except TimeoutError:
+            raise CallError(f"it did not reply within {timeout:g} s") from None
+        except aiohttp.ClientResponseError:  # Its text would hold the request's headers.
+            raise CallError("its reply was not HTTP") from None
+        except aiohttp.ClientError as error:
+            raise CallError(f"its reply was lost ({type(error).__name__})") from None
+        for secret in secrets:
+            for form in secret.encode(), encode(secret)[1:-1]:
+                content = content.replace(form, b"***")
+        return Reply(response.status, bytes(content), _seconds(response.headers.get("Retry-After")))
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    def _credential(self, auth: Auth | None) -> tuple[dict[str, str], list[str]]:
+        if auth is None:
+            return {}, []
+        secret = read_secret(self._settings, auth.secret)
+        if not secret or not secret.isprintable():
+            raise SetupError(f"the secret {auth.secret!r} must be one line of text")
+        if auth.scheme == "basic":
+            encoded = b64encode(secret.encode()).decode()
+            return {"Authorization": f"Basic {encoded}"}, [encoded, secret.partition(":")[2] or secret]
+        return {"Authorization": f"Bearer {secret}"} if auth.scheme == "bearer" else {auth.header: secret}, [secret]
+
+
+def _seconds(retry_after: str | None) -> float | None:
+    if retry_after is None:
+        return None
+    if retry_after.isascii() and retry_after.isdigit():
+        return float(retry_after)
+    with suppress(ValueError):
+        return max(parsedate_to_datetime(retry_after).timestamp() - time.time(), 0)
+    return None

@@ -1,0 +1,87 @@
+"""Runs a claimed job by calling its ESB scenario."""
+
+import asyncio
+import time
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import from_json
+
+from ...schemas.errors import Unavailable
+from ...schemas.events import ScenarioEnd
+from ...schemas.flows import Flow
+from ...schemas.reports import scenario_outcome
+from ...schemas.retrying import backoff
+from ...schemas.tree import PRESUMED, Outcome
+from ...schemas.values import explain
+from ...store import flows
+from ...store.database import Database
+from ...store.leases import Claim, Ending
+from ...streams.supervision import persist
+from ..worker.jobs import Run
+from ..worker.threads import Stopped
+from .calls import CallError, Calls, Reply
+
+_BUSY = 408, 429, 503
+_LONGEST_PAUSE_SECONDS = 15.0
+
+
+class Scenarios:
+    def __init__(self, database: Database, calls: Calls) -> None:
+        self._database, self._calls = database, calls
+        self._versions: dict[tuple[str, int], Flow] = {}
+
+    async def execute(self, run: Run) -> Ending:
+        claim, version = run.claim, (run.claim.row["flow"], run.claim.row["flow_version"])
+        if version not in self._versions:
+            read = partial(flows.read_version, self._database, *version)
+            self._versions[version] = await persist("reading a flow", read)
+        flow = self._versions[version]
+        try:
+            reply = await run.stoppable(lambda: self._call(flow, claim))
+        except (Unavailable, CallError, Stopped) as error:
+            return _presume_failed(claim, error)
+        if reply.status >= 300:
+            return _presume_failed(claim, reply, permanent=reply.status < 500)
+        try:
+            return Ending(claim.root, _read_outcome(flow, reply))
+        except ValidationError as error:
+            return _presume_failed(claim, f"its reply cannot be understood: {explain(error)}", permanent=True)
+
+    async def _call(self, flow: Flow, claim: Claim) -> Reply:
+        """Calls again, under the same key, for as long as the ESB has plainly not begun the work."""
+        body, give_up = claim.assignment(flow).model_dump_json().encode(), time.monotonic() + flow.patience
+        headers = {"Content-Type": "application/json", "Idempotency-Key": str(claim.root)}
+        failures = 0
+        while True:
+            try:
+                reply = await self._calls.post(flow, body, headers, flow.timeout)
+                if reply.status in _BUSY:
+                    raise Unavailable(str(reply), retry_after=reply.retry_after)
+                return reply
+            except Unavailable as error:
+                pause = max(error.retry_after or 0, min(backoff(0.5, failures := failures + 1), _LONGEST_PAUSE_SECONDS))
+                if time.monotonic() + pause > give_up:
+                    raise
+                await asyncio.sleep(pause)
+
+
+def _presume_failed(claim: Claim, cause: object, *, permanent: bool = False) -> Ending:
+    """The scenario may be running after all, and then its own `job.finished` outranks this."""
+    return Ending(claim.root, Outcome(PRESUMED, 1, "error", 0, {"error": f"calling the ESB: {cause}"}), permanent)
+
+
+def _read_outcome(flow: Flow, reply: Reply) -> Outcome | None:
+    body: Any = reply.body.decode("utf-8-sig", errors="replace") or None
+    with suppress(ValueError):
+        body = from_json(body or "")
+    said: dict[str, Any] = body if hasattr(body, "keys") else {}
+    if said.get("sources") is not None:
+        return scenario_outcome(ScenarioEnd.model_validate({"status": "done"} | said))
+    if flow.subjobs:
+        return None
+    if said.get("status") == "error":
+        return scenario_outcome(ScenarioEnd(status="error", error=str(said.get("error") or reply), result=body))
+    return scenario_outcome(ScenarioEnd(status="done", sources=0, result=body))

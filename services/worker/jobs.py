@@ -1,0 +1,114 @@
+"""Claims main jobs and holds them while they run, for a worker or the dispatcher."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from typing import TypeVar
+
+from ...schemas.ids import RootRef
+from ...store import leases
+from ...store.database import Hints
+from ...store.leases import Claim, Ending
+from ...store.robots import Robot
+from ...streams.batching import Batcher
+from ...streams.supervision import persist
+from ..platform import Platform
+from .threads import Stopped
+
+log = logging.getLogger("anabranch")
+Result = TypeVar("Result")
+
+_POLL_SECONDS = 1.0
+
+
+class Run:
+    """One claimed job."""
+
+    task: asyncio.Task[None]
+
+    def __init__(self, claim: Claim) -> None:
+        self.claim, self._stoppable = claim, False
+        self._reason: str | None = None
+
+    async def stoppable(self, work: Callable[[], Awaitable[Result]]) -> Result:
+        """The part of a run that `stop` cancels. It then raises Stopped, whatever the work made of that."""
+        self._stoppable = True
+        try:
+            if self._reason:
+                raise Stopped(self._reason)
+            return await work()
+        except BaseException as error:
+            if self._reason and not isinstance(error, GeneratorExit):
+                raise Stopped(self._reason) from None
+            raise
+        finally:
+            self._stoppable = False
+
+    def stop(self, reason: str) -> None:
+        if not self._reason:
+            self._reason = reason
+            if self._stoppable:
+                self.task.cancel()
+
+
+class JobRunner:
+    def __init__(
+        self, platform: Platform, robot: Robot, slots: int, execute: Callable[[Run], Awaitable[Ending]]
+    ) -> None:
+        self.robot, self._slots, self._execute = robot, slots, execute
+        self._database, self._lease_seconds = platform.database, platform.settings.lease_seconds
+        self._finish = Batcher[Ending, bool](lambda endings: persist("finishing jobs", partial(self._end, endings)))
+        self._running: dict[RootRef, Run] = {}
+        self._more_waiting = self._draining = False
+        self._claiming = asyncio.Lock()
+        self.hints = Hints(self._database, "anabranch_ready")
+
+    @property
+    def held(self) -> list[RootRef]:
+        return list(self._running)
+
+    async def claim(self) -> None:
+        while not self._draining:
+            async with self._claiming:
+                claims: list[Claim] = []
+                if free := self._slots - len(self._running):
+                    async with self._database.transaction() as connection:
+                        claims = await leases.claim(connection, self.robot, free, self._lease_seconds)
+                for claim in claims:
+                    run = self._running[claim.root] = Run(claim)
+                    run.task = asyncio.create_task(self._run(run))
+                self._more_waiting = len(claims) == free
+            if not self._more_waiting or len(self._running) == self._slots:
+                await self.hints.wait(_POLL_SECONDS)
+
+    def stop(self, roots: Iterable[RootRef], reason: str) -> None:
+        for root in roots:
+            if run := self._running.get(root):
+                run.stop(reason)
+
+    async def drain(self, seconds: float) -> None:
+        """Claims no more. A job that does not end in time is stopped, and fails as if its robot had died."""
+        self._draining = True
+        async with self._claiming:
+            for patience in seconds, 3:
+                if self._running:
+                    await asyncio.wait([run.task for run in self._running.values()], timeout=patience)
+                    self.stop(self.held, f"robot {self.robot.name!r} was stopped while it ran")
+
+    async def _run(self, run: Run) -> None:
+        try:
+            if not await self._finish(await self._execute(run)):
+                log.info(
+                    "job %s ended after it was aborted or had lost its lease, which does not count", run.claim.root
+                )
+        except Exception:
+            log.exception("job %s is left to lose its lease", run.claim.root)
+        finally:
+            del self._running[run.claim.root]
+            if self._more_waiting:
+                self.hints.wake()
+
+    async def _end(self, endings: list[Ending]) -> list[bool]:
+        async with self._database.transaction() as connection:
+            return await leases.finish(connection, self.robot, endings)

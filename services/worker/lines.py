@@ -1,0 +1,91 @@
+"""Which task goes next: the urgent first, and of each key one at a time."""
+
+import heapq
+import itertools
+from collections import deque
+from typing import Generic, TypeVar
+
+from .breaker import Record
+
+
+class Task:
+    __slots__ = "alone", "attempt", "displaced", "failures", "key", "urgency"
+
+    def __init__(self, key: bytes | None, urgency: int = 0) -> None:
+        self.key, self.urgency = key, urgency
+        self.attempt = self.displaced = 0
+        self.alone = False
+        """It was in a batch that failed, and shares no other."""
+        self.failures: Record | None = None
+
+
+Item = TypeVar("Item", bound=Task)
+
+
+class Lines(Generic[Item]):
+    """A task holds its key from when it is ready until `release`, through any number of attempts."""
+
+    def __init__(self) -> None:
+        self._ready: deque[Item] = deque()
+        self._urgent: list[tuple[int, int, Item]] = []
+        self._order = itertools.count()
+        self._lines: dict[bytes, deque[Item] | Item] = {}
+        """For each key in hand, its task or, if others wait behind that, all of them."""
+
+    def __len__(self) -> int:
+        return len(self._ready) + len(self._urgent)
+
+    def add(self, tasks: list[Item]) -> None:
+        lines, ready = self._lines, self._ready
+        for task in tasks:
+            key = task.key
+            if key is not None and (line := lines.setdefault(key, task)) is not task:
+                if not isinstance(line, deque):
+                    line = lines[key] = deque([line])
+                if task.urgency:
+                    self._cut_in(line, task)
+                else:
+                    line.append(task)
+            elif task.urgency:
+                self._enqueue(task)
+            else:
+                ready.append(task)
+
+    def pop(self) -> Item | None:
+        while self._urgent or self._ready:
+            task = heapq.heappop(self._urgent)[2] if self._urgent else self._ready.popleft()
+            if not task.displaced:
+                return task
+            task.displaced -= 1
+        return None
+
+    def put_first(self, task: Item) -> None:
+        if task.urgency and task.failures is None:
+            heapq.heappush(self._urgent, (-task.urgency, -next(self._order), task))
+        else:
+            self._ready.appendleft(task)
+
+    def put_last(self, task: Item) -> None:
+        self._ready.append(task)
+
+    def release(self, key: bytes) -> None:
+        line = self._lines[key]
+        if isinstance(line, deque) and len(line) > 1:
+            line.popleft()
+            self._enqueue(line[0])
+        else:
+            del self._lines[key]
+
+    def _cut_in(self, line: deque[Item], task: Item) -> None:
+        """An urgent task goes before every ordinary one of its key that has not begun."""
+        waiting = (n for n, other in enumerate(line) if not (other.urgency or other.attempt or other.failures))
+        line.insert(place := next(waiting, len(line)), task)
+        if place == 0:
+            line[1].displaced += 1
+            self._enqueue(task)
+
+    def _enqueue(self, task: Item) -> None:
+        if task.urgency:
+            heapq.heappush(self._urgent, (-task.urgency, next(self._order), task))
+        else:
+            self._ready.append(task)

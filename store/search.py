@@ -1,0 +1,62 @@
+"""Keeps up what lets a filter pass over whole sources: `search_terms`, and each source's `longest` and `latest`."""
+
+from .database import Connection, Database
+from .nodes import transpose
+
+UNINDEXED = 2**63 - 1
+
+TERMS = """
+    select anabranch.key_term(key) as term, root, source from (select distinct root, source, key from job) as keys
+    where key is not null
+    union all
+    select anabranch.receiver_term(receiver), root, source from (select distinct root, source, receiver from job) as r
+"""
+_PENDING = f"""
+    select root, source, xmin::text, children from anabranch.sources
+    where longest = {UNINDEXED} and status <> 'running' limit 2000
+"""
+# `xmin` tells whether the rollup has written the source again meanwhile. A locked one is left for next time.
+_INDEX = f"""
+    with wanted as (select * from unnest($1::bigint[], $2::bigint[], $3::text[]) as wanted (root, source, written)),
+    job as materialized (
+        select root, source, receiver, key, started, finished
+        from wanted join anabranch.receiver_jobs using (root, source)
+    ), listed as (
+        insert into anabranch.search_terms {TERMS} order by 1 on conflict do nothing
+    )
+    select root, source, max(written), max(longest), max(latest) from (
+        select root, source, written, 0 as longest, 0 as latest from wanted
+        union all
+        select root, source, null, coalesce(finished - started, {UNINDEXED - 1}), started from job
+    ) as each group by 1, 2
+"""
+_MARK = """
+    with unchanged as materialized (
+        select new.* from unnest($1::bigint[], $2::bigint[], $3::text[], $4::bigint[], $5::bigint[])
+            as new (root, source, written, longest, latest)
+        join anabranch.sources as job using (root, source) where job.xmin::text = written
+        for no key update of job skip locked
+    )
+    update anabranch.sources as job set longest = unchanged.longest, latest = greatest(unchanged.latest, job.started)
+    from unchanged where (job.root, job.source) = (unchanged.root, unchanged.source)
+"""
+_MESSAGES_AT_ONCE = 20_000
+
+
+async def take_turn(connection: Connection) -> None:
+    """Indexing and purging take turns, so that no term is left behind for a tree that is gone."""
+    await connection.execute("select pg_advisory_xact_lock(hashtext('anabranch.search'))")
+
+
+async def index_sources(database: Database) -> bool:
+    """Indexes some final sources, and returns whether more are waiting."""
+    async with database.transaction() as connection:
+        await take_turn(connection)
+        pending, chosen, messages = await connection.fetch(_PENDING), list[tuple[object, ...]](), 0
+        for *source, count in pending:
+            chosen.append(tuple(source))
+            if (messages := messages + count + 10) >= _MESSAGES_AT_ONCE:
+                break
+        if chosen:
+            await connection.execute(_MARK, *transpose(map(tuple, await connection.fetch(_INDEX, *transpose(chosen)))))
+    return messages >= _MESSAGES_AT_ONCE
