@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench install pin
+.PHONY: demo test lint bench install pin reference
 
 demo: install
 	$(BIN)/anabranch demo
@@ -16,6 +16,9 @@ lint: install
 
 bench: install
 	$(BIN)/python benchmarks/run.py
+
+reference: install
+	$(BIN)/python -m anabranch.services.reference docs/reference
 
 install: .venv/installed
 

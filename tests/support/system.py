@@ -85,11 +85,14 @@ class System:
         await asyncio.to_thread(self.deployment.processes.stop, child)
         assert child.process.returncode == 0
 
-    async def command(self, *arguments, **variables):
-        """Runs `anabranch`, and returns its status, its output and its errors."""
-        process = await asyncio.create_subprocess_exec(
+    async def launch(self, *arguments, **variables):
+        return await asyncio.create_subprocess_exec(
             *COMMAND, *arguments, env=self.variables | variables, stdout=-1, stderr=-1
         )
+
+    async def command(self, *arguments, **variables):
+        """Runs `anabranch`, and returns its status, its output and its errors."""
+        process = await self.launch(*arguments, **variables)
         output, errors = await process.communicate()
         return process.returncode, output.decode(), errors.decode()
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import time
 from datetime import date
 
@@ -15,12 +16,36 @@ app = App()
 
 @app.flow("publish")
 async def publish(job: Job, messages: list, channel: str = "scripted", then: str | None = None):
+    print("publishing", len(messages))
     async with job.source("registry", channel=channel) as source:
         for message in messages:
             await source.publish(message, key=message.get("key") if isinstance(message, dict) else None)
         if then:
             raise ValueError(then)
     return {"published": source.messages}
+
+
+@app.flow("gated")
+async def gated(job: Job, gate: str, messages: list):
+    await wait_or_note_cancel(gate, job.id)
+    await publish(job, messages)
+
+
+@app.flow("many")
+async def many(job: Job, count: int, channel: str):
+    async with job.source("registry", channel=channel) as source:
+        for number in range(count):
+            await source.publish({}, key=number)
+
+
+@app.flow("blocks-a-thread")
+def blocks_a_thread(job: Job, seconds: float):
+    time.sleep(seconds)
+
+
+@app.flow("blocks-the-loop")
+async def blocks_the_loop(job: Job, seconds: float):
+    time.sleep(seconds)
 
 
 @app.flow("oversized")
@@ -53,11 +78,21 @@ async def forgets_to_close(job: Job):
     await job.source("registry", channel="scripted").__aenter__()
 
 
+async def wait_or_note_cancel(gate, root):
+    try:
+        await wait_at(gate)
+    except asyncio.CancelledError:
+        write(root="", cancelled=root)
+        raise
+
+
 async def follow_script(receiver, message):
     note(receiver, message, data=message.data)
     script = message.data.get(receiver, {})
     if gate := script.get("wait"):
-        await wait_at(gate)
+        await wait_or_note_cancel(gate, message.root_id)
+    if seconds := script.get("sleep"):
+        await asyncio.sleep(seconds)
     if children := script.get("publish"):
         async with message.source("nested", channel="scripted") as source:
             for child in children:
@@ -108,3 +143,37 @@ def stuck(message: Message):
     while not is_open(message.data["gate"]):
         time.sleep(0.02)
     note("stuck", message, phase="end")
+
+
+@app.receiver("legacy", channel="legacy")
+async def legacy(message: Message):
+    return await follow_script("legacy", message)
+
+
+@app.receiver("archive", channel="legacy")
+@app.receiver("steady", channel="outage")
+async def steady(message: Message):
+    pass
+
+
+@app.receiver("fragile", channel="outage")
+async def fragile(message: Message):
+    await asyncio.sleep(0)
+    if not is_open("target-is-back"):
+        note("fragile", message)
+        raise ConnectionError("refused")
+
+
+@app.receiver("talkative", channel="talkative", concurrency=8)
+def talkative(message: Message):
+    print("begin", message.data["n"])
+    time.sleep(0.005)
+    logging.getLogger("app").warning("end %s", message.data["n"])
+
+
+@app.receiver("batched", channel="batched", batch_size=25, backoff=0.01)
+async def batched(messages: list[Message[Person]]):
+    note("batched", messages[0], size=len(messages))
+    if any(message.data.id == -1 for message in messages):
+        raise ValueError("the whole batch")
+    return [PermanentError("just this one") if message.data.id == -2 else None for message in messages]

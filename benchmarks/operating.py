@@ -1,0 +1,122 @@
+"""Times what operators do, on a database that real jobs have filled: lists, filters, aborts and bulk changes."""
+
+import argparse
+import asyncio
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import asyncpg
+import uvloop
+
+from anabranch.sdk import Client, JobInfo
+from anabranch.services.local.deployment import Deployment, deploy
+from anabranch.store.search import UNINDEXED
+
+
+async def run(client: Client, trees: int, **params: Any) -> list[JobInfo]:
+    ended = []
+    for first in range(0, trees, 200):
+        jobs = await asyncio.gather(*(client.start("fan-out", params) for _ in range(min(trees - first, 200))))
+        ended += await asyncio.gather(*(client.wait(job.id) for job in jobs))
+    return ended
+
+
+async def milliseconds(call: Callable[[], Awaitable[object]], times: int = 5) -> float:
+    samples = []
+    for _ in range(times):
+        began = time.perf_counter()
+        await call()
+        samples.append(time.perf_counter() - began)
+    return statistics.median(samples) * 1000
+
+
+async def time_lists(client: Client, database: str, subjobs: int) -> None:
+    """The rare things are the oldest, so that no filter finds them by luck."""
+    [rare] = await run(client, 1, sources=1, messages=10, channel="rare")
+    early = datetime.now(UTC)
+    [huge] = await run(client, 1, sources=10, messages=subjobs // 150)
+    await run(client, subjobs // 300, sources=1, messages=1)
+    middle = datetime.now(UTC)
+    await run(client, subjobs * 4 // 5 // 3000, sources=10, messages=100)
+    connection = await asyncpg.connect(database)
+    while await connection.fetchval(f"select exists (select from anabranch.sources where longest = {UNINDEXED})"):
+        await asyncio.sleep(0.5)
+    print(f"{await connection.fetchval('select count(*) from anabranch.receiver_jobs'):,} subjobs stored")
+    await connection.close()
+    [source, *_] = (await client.job_page(parent_id=huge.id)).items
+    filters: list[dict[str, Any]] = [
+        *({}, {"launch": "manual"}, {"launch": "schedule"}, {"flow": "fan-out"}, {"flow": "none"}),
+        *({"status": status} for status in ("done", "error", "running")),
+        *({"root_id": huge.id}, {"parent_id": source.id}, {"root_id": huge.id, "status": "error"}),
+        *({"receiver": name} for name in ("first", "picky", "none")),
+        *({"key": key} for key in ("0", str(subjobs // 16), "none")),
+        *(
+            {"root_id": huge.id, "key": "77"},
+            {"receiver": "picky", "status": "done"},
+            {"receiver": "first", "key": "5"},
+        ),
+        *({"department": "default"}, {"department": "none"}),
+        *({"until": early}, {"since": middle}, {"since": datetime.now(UTC)}, {"since": early, "until": middle}),
+        *({"min_duration": 1.9}, {"min_duration": 3600}, {"root_id": rare.id, "min_duration": 1}),
+    ]
+    worst = 0.0
+    for wanted in filters:
+        times = [
+            await milliseconds(lambda wanted=wanted, kind=kind: client.job_page(**wanted, kind=kind))
+            for kind in (None, "source", "receiver")
+        ]
+        worst = max(worst, *times)
+        print(f"{str(wanted)[:90]:90}" + "".join(f"{each:8.1f}" for each in times))
+    print(f"The slowest list took {worst:.1f} ms (columns: any kind, sources, subjobs)")
+    page = f"{client.url}/jobs/{huge.id}"
+    print(
+        f"A tree of {sum(huge.counts.values()):,}: {await milliseconds(lambda: client.job(huge.id)):.1f} ms at {page}"
+    )
+
+
+async def time_controls(client: Client, folder: Path, backlog: int) -> None:
+    job = await client.start("fan-out", {"sources": 1, "messages": backlog, "channel": "backlog"})
+    while (
+        "laggard" not in (job := await client.job(job.id, wait=0.2)).receivers or not job.receivers["laggard"].expected
+    ):
+        pass
+    began = time.time()
+    await client.abort(job.id)
+    while (await client.job(job.id)).receivers["laggard"].finished < backlog:
+        await asyncio.sleep(0.1)
+    stopped = max(map(float, (folder / "last-call").read_text().split())) - began
+    print(
+        f"Abort of {backlog:,}: the last handler ended after {stopped:.2f} s, all were recorded after {time.time() - began:.1f} s"
+    )
+    await client.change_receiver("laggard", paused=True)
+    print(f"Retry of them: {await milliseconds(lambda: client.retry(job.id), 1) / 1000:.1f} s")
+    wanted = {"root_id": job.id, "kind": "receiver"}
+    deleting = await milliseconds(lambda: client.bulk("delete", filter=wanted, count=backlog), 1)
+    print(f"Delete of them, by filter: {deleting / 1000:.1f} s")
+
+
+async def measure(deployment: Deployment, folder: Path, subjobs: int) -> None:
+    url, token, _, database = deployment.variables.values()
+    async with Client(url, token) as client:
+        await time_lists(client, database, subjobs)
+        await time_controls(client, folder, subjobs // 50)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--size", type=int, default=5_000_000, help="subjobs to store")
+    size = parser.parse_args().size
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["BENCHMARK_FOLDER"] = folder
+        with deploy(None, str(Path(__file__).with_name("operating_app.py"))) as deployment:
+            uvloop.run(measure(deployment, Path(folder), size))
+
+
+if __name__ == "__main__":
+    main()
