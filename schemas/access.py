@@ -11,6 +11,7 @@ from .limits import Label, Name, Seconds
 from .paging import Strict
 
 DEFAULT_DEPARTMENT = "default"
+SESSION_SECONDS = 12 * 3600
 
 Role = Literal["admin", "operator", "viewer", "integration"]
 Action = Literal["read", "start", "report", "operate", "administer"]
@@ -67,6 +68,18 @@ class UserSpec(Strict):
 
 class User(UserSpec):
     name: str
+
+
+class NewPassword(Strict):
+    password: str = Field(min_length=12, max_length=1000, description="For the console. Only its hash is kept.")
+
+
+class SignIn(Strict):
+    """A name and a password, or a token."""
+
+    user: str = Field(default="", pattern=r"^[^\x00]{0,200}$")
+    password: str = Field(default="", max_length=1000)
+    token: str = Field(default="", max_length=1000)
 
 
 class TokenRequest(Strict):

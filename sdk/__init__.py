@@ -5,6 +5,7 @@ from ..schemas.jobs import JobInfo
 from .app import App
 from .client import BlockingClient, Client
 from .handles import Job, Message
+from .pipeline import Task
 from .source import Source
 
 __all__ = [
@@ -18,5 +19,6 @@ __all__ = [
     "PermanentError",
     "Skip",
     "Source",
+    "Task",
     "Unavailable",
 ]

@@ -13,6 +13,9 @@ class AccessCalls(Transport):
     async def put_user(self, name: str, *, role: Role, departments: Sequence[str] = (DEFAULT_DEPARTMENT,)) -> User:
         return await self._ask(User, "PUT", "users", name, body={"role": role, "departments": departments})
 
+    async def set_password(self, user: str, password: str) -> None:
+        await self._call("PUT", "users", user, "password", body={"password": password})
+
     async def delete_user(self, name: str) -> None:
         await self._call("DELETE", "users", name)
 

@@ -1,4 +1,4 @@
-"""An app: the flows and receivers that a worker runs."""
+"""An app: the flows, receivers and pipelines that a worker runs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,10 +11,11 @@ from ..schemas.errors import InvalidError
 from ..schemas.flows import DAY_SECONDS, FlowSpec, ReceiverSpec
 from ..schemas.limits import BATCH_MESSAGES, check_name
 from ..schemas.values import explain
-from .signatures import Handler, Parameters, Parser, read_receiver
+from ..schemas.pipelines import PipelineSpec
+from .pipeline import PipelineDefinition
+from .signatures import Handler, Parameters, Parser, make_spec, read_receiver
 
 Function = TypeVar("Function", bound=Handler)
-Spec = TypeVar("Spec", bound=BaseModel)
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class App:
     def __init__(self) -> None:
         self.flows: dict[str, FlowDefinition] = {}
         self.receivers: dict[str, ReceiverDefinition] = {}
+        self.pipelines: dict[str, PipelineDefinition] = {}
 
     def flow(
         self, name: str, *, max_attempts: int = 1, deadline: float = DAY_SECONDS, department: str = DEFAULT_DEPARTMENT
@@ -54,7 +56,7 @@ class App:
         def declare(handler: Function) -> Function:
             parameters = Parameters(name, handler)
             options = {"max_attempts": max_attempts, "deadline": deadline, "department": department}
-            spec = _spec(FlowSpec, name, parameters=parameters.schema(), **options)
+            spec = make_spec(FlowSpec, name, parameters=parameters.schema(), **options)
             self.flows[name] = FlowDefinition(name, handler, parameters, spec)
             return handler
 
@@ -82,7 +84,7 @@ class App:
         _check_new("receiver", name, self.receivers)
         check_name("channel", channel)
         options = {"concurrency": concurrency, "max_attempts": max_attempts, "backoff": backoff, "timeout": timeout}
-        spec = _spec(ReceiverSpec, name, channel=channel, rate_limit=rate_limit, department=department, **options)
+        spec = make_spec(ReceiverSpec, name, channel=channel, rate_limit=rate_limit, department=department, **options)
         if batch_size is not None and not 1 <= batch_size <= BATCH_MESSAGES:
             raise InvalidError(f"{name}: batch_size must be from 1 to {BATCH_MESSAGES:,}")
 
@@ -95,6 +97,15 @@ class App:
 
         return declare
 
+    def pipeline(self, name: str, **options: Any) -> PipelineDefinition:
+        """Declares a pipeline, whose `step` then declares its steps.
+
+        The options are `enabled`, `manual`, `fetch_size`, `order`, `on_error` and `department`.
+        """
+        _check_new("pipeline", name, self.pipelines)
+        self.pipelines[name] = PipelineDefinition(name, make_spec(PipelineSpec, name, **options))
+        return self.pipelines[name]
+
 
 def _check_new(what: str, name: object, known: dict[str, Any]) -> None:
     if not isinstance(name, str):
@@ -102,10 +113,3 @@ def _check_new(what: str, name: object, known: dict[str, Any]) -> None:
     check_name(what, name)
     if name in known:
         raise InvalidError(f"this app already has a {what} named {name!r}")
-
-
-def _spec(model: type[Spec], name: str, /, **fields: Any) -> Spec:
-    try:
-        return model(**fields)
-    except ValidationError as error:
-        raise InvalidError(f"{name}: {explain(error)}") from None

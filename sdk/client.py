@@ -7,6 +7,7 @@ from typing import Self
 from .access import AccessCalls
 from .blocking import Blocking
 from .jobs import JobCalls
+from .pipelines import PipelineCalls
 from .registry import RegistryCalls
 from .robots import RobotCalls
 
@@ -14,6 +15,7 @@ from .robots import RobotCalls
 class Client(
     AccessCalls,
     JobCalls,
+    PipelineCalls,
     RegistryCalls,
     RobotCalls,
 ):

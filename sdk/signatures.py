@@ -2,15 +2,26 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, create_model
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, create_model
 from pydantic_core import from_json
 
 from ..schemas.errors import InvalidError
+from ..schemas.values import explain
 
 Handler = Callable[..., Any]
 Parser = Callable[[bytes | None], Any]
+Spec = TypeVar("Spec", bound=BaseModel)
+
+_STEP_ARGUMENTS = "params", "cache", "is_last", "task"
+
+
+def make_spec(model: type[Spec], owner: str, /, **fields: Any) -> Spec:
+    try:
+        return model(**fields)
+    except ValidationError as error:
+        raise InvalidError(f"{owner}: {explain(error)}") from None
 
 
 def is_async(handler: Handler) -> bool:
@@ -51,6 +62,25 @@ def read_receiver(receiver: str, handler: Handler) -> tuple[Parser, bool]:
     if batch := (get_origin(message) or message) in (list, Sequence):
         message = next(iter(get_args(message)), Any)
     return parser_for(next(iter(get_args(message)), Any)), batch
+
+
+def read_step(step: str, handler: Handler) -> tuple[Parser, list[int]]:
+    """How to parse its params, and which of params, cache, is_last and task each argument is: by name, or by place."""
+    arguments = _arguments(handler, f"step {step!r} must take the task's params as its first argument")
+    places: list[int] = []
+    for index, each in enumerate(arguments):
+        if each.kind is each.VAR_POSITIONAL:
+            places += range(index, 3)
+        elif each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD):
+            if index and each.name in _STEP_ARGUMENTS:
+                places.append(_STEP_ARGUMENTS.index(each.name))
+            elif index and each.default is not each.empty:
+                break
+            elif index < 3:
+                places.append(index)
+            else:
+                raise InvalidError(f"step {step!r} gets {', '.join(_STEP_ARGUMENTS)}, and nothing for {each.name!r}")
+    return parser_for(_annotation(handler, arguments[0])), places
 
 
 def parser_for(wanted: Any) -> Parser:

@@ -8,7 +8,7 @@ from ..schemas.fold import Forest
 from ..schemas.ids import RootRef, parse_root
 from ..schemas.records import Content, Rejection
 from ..schemas.reports import Report, to_report
-from . import logs, receivers, trees
+from . import activity, logs, receivers, trees
 from .database import Connection, Database
 from .nodes import transpose
 from .rejected import reject
@@ -49,8 +49,9 @@ async def take_in(database: Database, topic: str, records: Sequence[EventRecord]
         forest = await trees.lock(connection, {parse_root(e.root).id for record in records for e in record.events})
         reports, lines, rejections = await _admit(connection, forest, topic, records)
         await logs.add_lines(connection, lines)
-        await trees.apply(connection, forest, reports)
+        folded = await trees.apply(connection, forest, reports)
         await reject(connection, rejections)
+        await activity.count(connection, folded)
         await connection.execute(_ADVANCE, topic, *transpose(sorted(offsets.items())))
     return True
 

@@ -3,6 +3,7 @@
 from ..schemas.flows import DAY_SECONDS
 from ..schemas.settings import Settings
 from ..schemas.values import SECOND
+from .activity import KEPT_DAYS
 from .controls import delete_trees
 from .database import Database
 from .search import TERMS, take_turn
@@ -24,6 +25,7 @@ _PURGE_SUBJOBS = f"""
     select count(*) from job
 """
 _AGED = {"idempotency_keys": "created", "aborts": "changed", "rejected": "at", "robots": "seen"}
+_SHORT_LIVED = ("activity", "at", KEPT_DAYS), ("sessions", "expires", 0), ("sign_in_attempts", "since", 1)
 
 
 def micros_of_days(days: float) -> int:
@@ -61,7 +63,7 @@ async def purge_deleted_trees(database: Database) -> int:
 async def remove_old_bookkeeping(database: Database, settings: Settings) -> int:
     ages = [(table, column, settings.retention_days) for table, column in _AGED.items()]
     removed = 0
-    for table, column, days in [*ages, ("audit", "at", settings.audit_days)]:
+    for table, column, days in [*ages, ("audit", "at", settings.audit_days), *_SHORT_LIVED]:
         removed += await remove_older(database, table, column, days)
     return removed
 

@@ -25,7 +25,7 @@ _CALLERS = """
 
 
 async def identify(database: Database, tokens: Sequence[str]) -> list[Caller | None]:
-    hashes = [_hash(token) for token in tokens]
+    hashes = [hash_token(token) for token in tokens]
     callers = {row[0]: Caller(row[1], row[2], tuple(row[3])) for row in await database.fetch(_CALLERS, hashes)}
     return [callers.get(each) for each in hashes]
 
@@ -53,7 +53,7 @@ async def create_token(database: Database, request: TokenRequest, key: Key | Non
     async def create() -> bytes:
         nonlocal created
         valid_for = request.valid_for and int(request.valid_for * SECOND)
-        row = await connection.fetchrow(_ADD_TOKEN, _hash(secret), request.user, request.note, valid_for)
+        row = await connection.fetchrow(_ADD_TOKEN, hash_token(secret), request.user, request.note, valid_for)
         if row is None:
             raise NotFoundError(f"there is no user {request.user!r}")
         created = True
@@ -82,7 +82,7 @@ async def add_department(database: Database | Connection, name: str) -> None:
     await database.fetch("insert into anabranch.departments values ($1) on conflict do nothing", name)
 
 
-def _hash(token: str) -> bytes:
+def hash_token(token: str) -> bytes:
     # A token is 256 random bits, so a slow hash would add nothing.
     return sha256(token.encode()).digest()
 

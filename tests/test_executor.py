@@ -10,7 +10,7 @@ from support.system import until
 
 from anabranch.schemas.flows import ReceiverSpec
 from anabranch.services.worker.clock import Clock
-from anabranch.services.worker.executor import Executor
+from anabranch.services.worker.executor import Executor, Listener
 from anabranch.services.worker.gate import Gate
 from anabranch.services.worker.lines import Task
 from anabranch.streams.window import Window
@@ -22,21 +22,9 @@ class Numbered(Task):
         self.number = number
 
 
-class Recorder:
+class Recorder(Listener):
     def __init__(self):
         self.ended = []
-
-    def unwanted(self, task):
-        pass
-
-    def logged(self, task, number, level, text):
-        pass
-
-    def refunded(self, task):
-        pass
-
-    def slow(self, task, started):
-        pass
 
     def succeeded(self, task, result, started, ended):
         self.ended.append(task.number)
@@ -49,7 +37,7 @@ class Recorder:
 def executor_for(handler, **policy):
     recorder = Recorder()
     return Executor(
-        lambda tasks: handler(*tasks), recorder, ReceiverSpec(channel="c", **policy), Clock(), Gate(None)
+        lambda tasks: handler(*tasks), recorder, ReceiverSpec(channel="c", **policy), Clock(), Gate()
     ), recorder.ended
 
 

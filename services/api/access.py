@@ -4,10 +4,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path
 
-from ...schemas.access import AuditEntry, Department, Token, TokenRequest, User, UserName, UserSpec
+from ...schemas.access import AuditEntry, Department, NewPassword, Token, TokenRequest, User, UserName, UserSpec
 from ...schemas.limits import Name
 from ...schemas.paging import Page
-from ...store import audit, users
+from ...store import audit, sessions, users
 from .callers import Admin, Once, Paged, Reader
 from .state import State
 
@@ -23,6 +23,11 @@ async def list_users(state: State, _: Admin, paging: Paged) -> Page[User]:
 @router.put("/users/{name}")
 async def put_user(state: State, _: Admin, name: UserName, spec: UserSpec) -> User:
     return await users.put_user(state.database, name, spec)
+
+
+@router.put("/users/{name}/password", status_code=204)
+async def set_password(state: State, _: Admin, name: UserName, new: NewPassword) -> None:
+    await sessions.set_password(state.database, name, new.password)
 
 
 @router.delete("/users/{name}", status_code=204)

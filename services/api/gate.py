@@ -1,23 +1,41 @@
 """What every request passes before a route sees it: the credential, and the limits on its body."""
 
 import hmac
+from hashlib import sha256
+from urllib.parse import urlencode
 from codecs import BOM_UTF8
 from contextlib import suppress
 from typing import Any
 
 from fastapi import Request
+from fastapi.responses import RedirectResponse
 from pydantic_core import from_json
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ...schemas.access import FIRST_ADMIN, Caller
-from ...schemas.errors import AnabranchError, InvalidError, TooLargeError, UnauthorizedError, UnreachableError
+from ...schemas.errors import (
+    AnabranchError,
+    ForbiddenError,
+    InvalidError,
+    TooLargeError,
+    UnauthorizedError,
+    UnreachableError,
+)
 from ...schemas.limits import BODY_BYTES, JSON_DEPTH
-from ...store import audit
+from ...store import audit, sessions
 from .problems import problem_for
 from .state import ApiState
 
 OPEN_PATHS = frozenset({"/healthz", "/readyz"})
+COOKIE = "anabranch-session"
+
+_SIGN_IN = "/sign-in", "/static/"
+_PAGE_HEADERS = [
+    (b"content-security-policy", b"default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"),
+    (b"x-content-type-options", b"nosniff"),
+    (b"referrer-policy", b"same-origin"),
+]
 
 
 class Gate:
@@ -27,10 +45,13 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"] in OPEN_PATHS:
             return await self._app(scope, receive, send)
-        request = Request(scope, receive)
+        request, is_page = Request(scope, receive), not scope["path"].startswith("/api/")
         shared: ApiState = request.app.state.shared
         try:
-            request.state.caller = await authenticate(shared, request)
+            if not scope["path"].startswith(_SIGN_IN):
+                request.state.caller = await authenticate(shared, request)
+            if request.method not in ("GET", "HEAD") and "authorization" not in request.headers:
+                _check_csrf(request)
             body = await _read_body(request)
             request.state.json = b""
             # Every body but an upload is JSON, whatever it is sent as: `curl -d` calls it a form.
@@ -40,6 +61,9 @@ class Gate:
                 others = [header for header in scope["headers"] if header[0] != b"content-type"]
                 scope["headers"] = [*others, (b"content-type", b"application/json")]
         except AnabranchError as error:
+            if isinstance(error, UnauthorizedError) and is_page and "text/html" in request.headers.get("accept", ""):
+                wanted = urlencode({"next": f"{request.url.path}?{request.url.query}".rstrip("?")})
+                return await RedirectResponse(f"/sign-in?{wanted}", 303)(scope, receive, send)
             return await problem_for(error)(scope, receive, send)
         except ClientDisconnect:
             return None
@@ -52,12 +76,19 @@ class Gate:
             if message["type"] == "http.response.start" and (entry := scope["state"].get("audit_entry")):
                 with suppress(UnreachableError):
                     await audit.end(shared.database, entry, message["status"])
+            if is_page and message["type"] == "http.response.start":
+                caching = b"no-cache" if scope["path"].startswith("/static/") else b"no-store"
+                message["headers"] = [*message["headers"], *_PAGE_HEADERS, (b"cache-control", caching)]
             await send(message)
 
         return await self._app(scope, replay, record)
 
 
 async def authenticate(shared: ApiState, request: Request) -> Caller:
+    if "authorization" not in request.headers and (secret := request.cookies.get(COOKIE)):
+        if caller := await sessions.identify(shared.database, secret, shared.platform.settings.token):
+            return caller
+        raise UnauthorizedError("the session has ended: sign in again")
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not (token := token.strip()):
         raise UnauthorizedError("send a token, as `Authorization: Bearer TOKEN`")
@@ -66,6 +97,16 @@ async def authenticate(shared: ApiState, request: Request) -> Caller:
     if caller := await shared.identify(token):
         return caller
     raise UnauthorizedError("the token is unknown, expired or revoked")
+
+
+def csrf_token(request: Request) -> str:
+    """What a page must send back in a header, which another site can neither read nor set."""
+    return sha256(f"csrf {request.cookies.get(COOKIE, '')}".encode()).hexdigest()
+
+
+def _check_csrf(request: Request) -> None:
+    if not hmac.compare_digest(request.headers.get("x-csrf-token", "").encode(), csrf_token(request).encode()):
+        raise ForbiddenError("the request did not come from this console's page: load the page again")
 
 
 async def _read_body(request: Request) -> bytes:

@@ -10,8 +10,9 @@ from fastapi import FastAPI
 
 from ...schemas.errors import SetupError
 from ...streams.supervision import background
+from ..console.main import add_console
 from ..platform import Platform
-from . import access, changes, controls, events, jobs, registry, robots
+from . import access, changes, controls, events, jobs, pipelines, registry, robots
 from .gate import Gate
 from .problems import Problem, handle_errors
 from .state import ApiState, State
@@ -23,6 +24,7 @@ _ROUTES = (
     controls,
     events,
     jobs,
+    pipelines,
     registry,
     robots,
 )
@@ -34,6 +36,7 @@ def create_api() -> FastAPI:
         api.include_router(routes.router, prefix="/api/v1", responses={"4XX": {"model": Problem}})
     api.add_api_route("/healthz", _alive, tags=["probes"])
     api.add_api_route("/readyz", _ready, tags=["probes"])
+    add_console(api)
     api.add_middleware(Gate)
     handle_errors(api)
     return api

@@ -1,5 +1,6 @@
 """`anabranch users` and `anabranch tokens`."""
 
+import sys
 from typing import Annotated, Any
 
 import typer
@@ -29,6 +30,16 @@ async def set_user(
     spec: dict[str, Any] = {"role": role} | ({"departments": department} if department else {})
     async with connect() as client:
         print_table([await client.put_user(name, **spec)], ["name", "role", "departments"], as_json=as_json)
+
+
+@users.command("password")
+@asynchronous
+async def set_password(name: str) -> None:
+    """Set a user's password for the console. It is asked for, or read from standard input."""
+    hidden = sys.stdin.isatty()
+    password = typer.prompt("Password", hide_input=True, confirmation_prompt=True) if hidden else input()
+    async with connect() as client:
+        await client.set_password(name, password)
 
 
 @users.command("delete")

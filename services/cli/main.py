@@ -16,7 +16,7 @@ import typer
 
 from ...schemas.defaults import DEFAULT_PORT
 from ...schemas.errors import AnabranchError
-from . import access, jobs
+from . import access, jobs, pipelines
 
 cli = typer.Typer(
     help="Know whether every record reached every system.",
@@ -27,6 +27,7 @@ cli = typer.Typer(
 )
 
 cli.add_typer(jobs.commands, name="jobs")
+cli.add_typer(pipelines.commands, name="pipelines")
 cli.add_typer(access.users, name="users")
 cli.add_typer(access.tokens, name="tokens")
 
@@ -41,12 +42,14 @@ class Service(StrEnum):
 
 
 @cli.command()
-def demo() -> None:
+def demo(
+    keep: Annotated[bool, typer.Option("--keep", help="Leave the console up, with example data.")] = False,
+) -> None:
     """Run an example on a throwaway Kafka and PostgreSQL, and show its tree."""
     from .demo import run_demo
 
     _unwind_on_signals(status=130)
-    run_demo()
+    run_demo(keep=keep)
 
 
 @cli.command()
@@ -61,12 +64,9 @@ def dev(
 
     _unwind_on_signals(status=0)
     with deploy(folder, app, port, [name.strip() for name in without.split(",") if name.strip()]) as deployment:
-        print(f"Anabranch is ready at {deployment.variables['ANABRANCH_URL']}. In another shell:")
+        print(f"Anabranch is ready. This link signs in to the console:\n  {deployment.link}\nIn another shell:")
         print(f"  set -a; . {shlex.quote(str(folder / 'env'))}; set +a", flush=True)
-        while True:
-            for child in deployment.processes.children:
-                child.check()
-            time.sleep(0.5)
+        deployment.watch()
 
 
 @cli.command()
@@ -115,7 +115,7 @@ def worker(
     group: Annotated[list[str] | None, typer.Option(help="A group that it belongs to; may be repeated.")] = None,
     slots: Annotated[int, typer.Option("--jobs", min=1, max=10_000, help="How many main jobs it runs at once.")] = 64,
 ) -> None:
-    """Run an app's flows and receivers."""
+    """Run an app's flows, receivers and pipelines."""
     from ...schemas.settings import Settings
     from ..platform import run_service
     from ..worker.loading import load_app

@@ -4,7 +4,7 @@ import os
 import socket
 from functools import partial
 
-from ...store import alarms, leases, retention, search, sweeps
+from ...store import activity, alarms, leases, retention, search, sweeps, task_batches, task_controls
 from ...store.robots import Robot
 from ...streams.supervision import background, every
 from ..platform import Platform
@@ -26,6 +26,9 @@ async def run_dispatcher(platform: Platform) -> None:
     async with background(
         expiring_leases=every(1, partial(leases.expire, database, settings.lease_seconds)),
         ending_waits_for_retired_receivers=every(1, partial(sweeps.abort_waits_for_retired, database)),
+        sampling_backlogs=every(activity.STEP_SECONDS / 2, partial(activity.sample_backlogs, database)),
+        keeping_pipelines_up=every(0.5, partial(task_batches.keep_up, database, settings.lease_seconds)),
+        removing_old_tasks=every(30, partial(task_controls.remove_old, database, settings.retention_days)),
         ringing_alarms=every(0.5, partial(alarms.ring, database)),
         indexing_sources=every(2, partial(search.index_sources, database)),
         retiring_old_trees=every(5, partial(retention.retire_old_trees, database, settings)),

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+import time
 from collections.abc import Collection, Generator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,6 +25,10 @@ class Deployment:
     variables: dict[str, str]
     processes: Processes
 
+    @property
+    def link(self) -> str:
+        return f"{self.variables['ANABRANCH_URL']}/sign-in#token={self.variables['ANABRANCH_TOKEN']}"
+
     def launch(self, name: str, *arguments: str, quiet: bool = False) -> Child:
         ready = self._ready_file(name)
         ready.unlink(missing_ok=True)
@@ -34,6 +39,13 @@ class Deployment:
 
     def wait_for(self, child: Child) -> None:
         child.wait_until(self._ready_file(child.name).exists)
+
+    def watch(self) -> None:
+        """Runs until a process ends, and raises the reason."""
+        while True:
+            for child in self.processes.children:
+                child.check()
+            time.sleep(0.5)
 
     def _ready_file(self, name: str) -> Path:
         return self.folder / f"{name}.ready"

@@ -29,10 +29,12 @@ class Policy(Protocol):
     timeout: float
 
 
-class Listener(Protocol[Heard]):
+class Listener(Generic[Heard]):
+    """What an executor tells of its tasks. This one ignores it all."""
+
     def unwanted(self, task: Heard) -> Stopped | None:
         """Asked before each attempt. A task that is not wanted ends `aborted` without one."""
-        ...
+        return None
 
     def slow(self, task: Heard, started: int) -> None: ...
 

@@ -11,7 +11,7 @@ _STRETCH_SECONDS = 0.1
 class Gate:
     """`book` reserves so many seconds of the time that all workers share, and returns the seconds until they begin."""
 
-    def __init__(self, book: Callable[[float], Awaitable[float]]) -> None:
+    def __init__(self, book: Callable[[float], Awaitable[float]] | None = None) -> None:
         self.breaker = Breaker()
         self.on_open: Callable[[], None] = lambda: None
         self.watching = False
@@ -50,6 +50,6 @@ class Gate:
 
     async def _get_permits(self, rate: float) -> None:
         count = max(int(rate * _STRETCH_SECONDS), 1)
-        await asyncio.sleep(await self._book(count / rate))
+        await asyncio.sleep(await self._book(count / rate) if self._book else count / rate)
         self._permits, self._booking = count, None
         self.on_open()

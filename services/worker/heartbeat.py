@@ -3,22 +3,23 @@
 import asyncio
 import threading
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 
 from ...schemas.settings import Settings
-from ...store import leases
+from ...store import leases, task_batches
 from ...store.database import connect
 from ...streams.supervision import background, every
 from .clock import Clock
 from .jobs import JobRunner
+from .pipelines import PipelineRunner
 
 # A robot learns of an abort by losing the lease.
 _BEAT_SECONDS = 0.5
 
 
 @contextmanager
-def heartbeats(settings: Settings, jobs: JobRunner, clock: Clock) -> Generator[None]:
+def heartbeats(settings: Settings, jobs: JobRunner, pipelines: Sequence[PipelineRunner], clock: Clock) -> Generator[None]:
     main, own, stop = asyncio.get_running_loop(), asyncio.new_event_loop(), asyncio.Event()
 
     async def run() -> None:
@@ -30,6 +31,8 @@ def heartbeats(settings: Settings, jobs: JobRunner, clock: Clock) -> Generator[N
                 if (held := jobs.held) or time.monotonic() > due:
                     if lost := await leases.heartbeat(database, jobs.robot, held, settings.lease_seconds):
                         main.call_soon_threadsafe(jobs.stop, lost, "it was aborted, or its lease was lost")
+                    if batches := [lease for each in pipelines for lease in each.held]:
+                        await task_batches.renew(database, batches, settings.lease_seconds)
                     await clock.set(database)
                     due = time.monotonic() + settings.lease_seconds / 6
 

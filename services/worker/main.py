@@ -4,14 +4,16 @@ import logging
 from collections.abc import Sequence
 
 from ...schemas.access import PLATFORM
+from ...schemas.errors import SetupError
 from ...sdk.app import App
-from ...store import flows
+from ...store import flows, pipelines
 from ...store.receivers import Registration
 from ...store.robots import Robot
 from ..platform import Platform
 from . import capture
 from .flows import Flows
 from .jobs import JobRunner
+from .pipelines import PipelineRunner
 from .publisher import KafkaPublisher
 from .receivers import Receivers
 from .receiving import Handling
@@ -28,6 +30,10 @@ async def run_worker(platform: Platform, app: App, name: str, groups: Sequence[s
         await platform.register_receiver(PLATFORM, receiver.name, receiver.spec)
     for flow in app.flows.values():
         await flows.register(platform.database, PLATFORM, flow.name, flow.spec)
+    for pipeline in app.pipelines.values():
+        if not pipeline.steps:
+            raise SetupError(f"pipeline {pipeline.name!r} has no step")
+        await pipelines.declare(platform.database, pipeline.name, pipeline.spec)
     handlings = {
         (each.name, each.spec.channel): Handling(
             awaitable(each.handler, each.spec.concurrency), each.parse, each.batch_size
@@ -39,7 +45,7 @@ async def run_worker(platform: Platform, app: App, name: str, groups: Sequence[s
         return None if known.spec.url else handlings.get((known.name, known.channel))
 
     capture.install()
-    log.info("robot %s runs flows %s and receivers %s", name, list(app.flows), list(app.receivers))
+    log.info("robot %s runs flows %s, receivers %s and pipelines %s", name, list(app.flows), list(app.receivers), list(app.pipelines))
     robot = Robot(name, list(groups), list(app.flows))
     jobs = JobRunner(platform, robot, slots, Flows(app.flows, slots, publisher).execute)
-    await work(platform, publisher, jobs, Receivers(publisher, choose))
+    await work(platform, publisher, jobs, Receivers(publisher, choose), [PipelineRunner(each, name, publisher) for each in app.pipelines.values()])

@@ -19,6 +19,7 @@ from ...streams.supervision import persist
 from ...streams.window import Window
 from .aborts import Aborts, Deleted
 from .delivery import Delivery, Route
+from .executor import Listener
 from .publisher import KafkaPublisher
 from .threads import Stopped
 
@@ -35,7 +36,7 @@ def describe_failure(error: BaseException) -> dict[str, Any]:
     return {"error": describe(error), "metadata": {"traceback": clip(trace)}}
 
 
-class Outcomes:
+class Outcomes(Listener[Delivery]):
     def __init__(self, publisher: KafkaPublisher, aborts: Aborts, on_settled: Callable[[], None]) -> None:
         self._publisher, self._aborts, self._on_settled = publisher, aborts, on_settled
         self._done: defaultdict[tuple[Route, int, int], list[DoneRow]] = defaultdict(list)

@@ -6,6 +6,11 @@ async def a_user(system, name):
     return f"users/{name}", None
 
 
+async def a_password(system, name):
+    await a_user(system, name)
+    return f"users/{name}/password", {"password": "twelve or more characters"}
+
+
 async def a_token_request(system, name):
     await a_user(system, name)
     return "tokens", {"user": name}
@@ -20,6 +25,7 @@ RULES = [
     Rule("GET /users", ADMINS, fixed("users")),
     Rule("PUT /users/{name}", ADMINS, fixed("users/{name}", {"role": "admin"})),
     Rule("DELETE /users/{name}", ADMINS, a_user),
+    Rule("PUT /users/{name}/password", ADMINS, a_password),
     Rule("GET /tokens", ADMINS, fixed("tokens")),
     Rule("POST /tokens", ADMINS, a_token_request),
     Rule("DELETE /tokens/{id}", ADMINS, a_token),

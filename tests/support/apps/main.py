@@ -91,6 +91,8 @@ async def follow_script(receiver, message):
     script = message.data.get(receiver, {})
     if gate := script.get("wait"):
         await wait_or_note_cancel(gate, message.root_id)
+    if "say" in script:
+        print(script["say"])
     if seconds := script.get("sleep"):
         await asyncio.sleep(seconds)
     if children := script.get("publish"):

@@ -1,0 +1,163 @@
+"""`anabranch pipelines`."""
+
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Annotated, Any, Literal
+
+import typer
+
+from ...schemas.errors import InvalidError
+from .remote import AsJson, asynchronous, connect, group, print_json, print_table, printable
+
+commands = group("Register tasks, and look after pipelines.")
+
+Text = Annotated[str | None, typer.Option()]
+Number = Annotated[int | None, typer.Option(help="With --step.")]
+_COUNTS = ["waiting", "running", "done", "error"]
+
+
+@commands.command("list")
+@asynchronous
+async def list_pipelines(as_json: AsJson = False) -> None:
+    """List the pipelines and their counts."""
+    async with connect() as client:
+        known = await client.pipelines()
+    rows = known if as_json else [SimpleNamespace(**dict(each), **each.counts) for each in known]
+    print_table(rows, ["name", "enabled", "manual", *_COUNTS], as_json=as_json)
+
+
+@commands.command()
+@asynchronous
+async def show(name: str, as_json: AsJson = False) -> None:
+    """Show a pipeline's steps and its blocked keys."""
+    async with connect() as client:
+        pipeline, blocked = await client.pipeline(name), await client.blocked_keys(name)
+    if as_json:
+        return print_json(dict(pipeline) | {"blocked": blocked})
+    steps = [SimpleNamespace(step=step, **counts) for step, counts in pipeline.counts_by_step.items()]
+    print_table(steps, ["step", *_COUNTS], as_json=False)
+    for each in blocked:
+        print(printable(f"Key {each.key} is blocked by task {each.task.id}, with {each.waiting} behind it: {each.task.error}"))
+    return None
+
+
+@commands.command()
+@asynchronous
+async def add(
+    name: str,
+    file: Annotated[Path, typer.Argument(help='JSON Lines of {"id", "key", "params"}, or - for standard input.')],
+    replace_by_key: Annotated[bool, typer.Option("--replace-by-key")] = False,
+    portion: Annotated[int, typer.Option(help="Tasks per request.")] = 2000,
+    as_json: AsJson = False,
+) -> None:
+    """Register tasks from a file. A file with a bad line registers nothing."""
+    import msgspec
+    from pydantic import ValidationError
+
+    from ...schemas.pipelines import NewTask, check_params_size
+    from ...schemas.values import explain
+
+    try:
+        text = (sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()).decode("utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise InvalidError(f"cannot read {file} as UTF-8 text: {error}") from None
+    tasks: list[bytes] = []
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip():
+            try:
+                NewTask.model_validate_json(line)
+            except ValidationError as error:
+                raise InvalidError(f"line {number} of {file}: {explain(error)}") from None
+            check_params_size(f"line {number}'s `params`", bytes(msgspec.json.decode(line, type=dict[str, msgspec.Raw]).get("params", b"")))
+            tasks.append(line.encode())
+    async with connect() as client:
+        done = await client.register_tasks(name, tasks, replace_by_key=replace_by_key, portion=portion)
+    print_json(done) if as_json else print(f"{done.added} added, {done.duplicates} known already, {done.superseded} superseded.")
+
+
+@commands.command()
+@asynchronous
+async def tasks(name: str, status: Text = None, step: Text = None, key: Text = None, limit: int = 50, as_json: AsJson = False) -> None:
+    """List tasks, the newest first."""
+    found: list[object] = []
+    async with connect() as client:
+        async for each in client.tasks(name, status=status, step=step, key=key, limit=min(limit, 1000)):
+            found.append(each)
+            if len(found) == limit:
+                break
+    print_table(found, ["id", "key", "status", "step", "updated_at", "error"], as_json=as_json)
+
+
+@commands.command()
+@asynchronous
+async def task(name: str, task_id: str, as_json: AsJson = False) -> None:
+    """Show a task's history. With --json it has each input, result and message."""
+    async with connect() as client:
+        found = await client.task(name, task_id)
+    print_json(found) if as_json else print_table(found.history, ["at", "event", "step", "attempt", "by", "error"], as_json=False)
+
+
+def _add_action(action: Literal["retry", "skip", "delete"], about: str) -> None:
+    @commands.command(action, help=about)
+    @asynchronous
+    async def _(
+        name: str,
+        ids: Annotated[list[str] | None, typer.Argument(help="Tasks, unless a filter is given.")] = None,
+        status: Text = None,
+        step: Text = None,
+        key: Text = None,
+        at_step: Annotated[str | None, typer.Option(help="For a retry: the step to go on at.")] = None,
+        as_json: AsJson = False,
+    ) -> None:
+        wanted = {"status": status, "step": step, "key": key} if status or step or key else None
+        async with connect() as client:
+            result = await client.change_tasks(name, action, ids=ids or None, filter=wanted, step=at_step)
+        refused = "".join(f" {count} left alone: {why}." for why, count in result.refused.items())
+        print_json(result) if as_json else print(f"{result.changed} of {result.matched} changed.{refused}")
+
+
+_add_action("retry", "Try tasks again now, with their errors forgotten.")
+_add_action("skip", "End tasks without running them, and let their keys go on.")
+_add_action("delete", "Delete tasks and their history.")
+
+
+@commands.command("set")
+@asynchronous
+async def change(
+    name: str,
+    enabled: Annotated[bool | None, typer.Option("--enabled/--disabled")] = None,
+    manual: Annotated[bool | None, typer.Option("--manual/--automatic")] = None,
+    fetch_size: int | None = None,
+    step: Text = None,
+    threads: Number = None,
+    batch_size: Number = None,
+    max_run_time: Annotated[float | None, typer.Option(help="With --step; seconds.")] = None,
+    max_errors: Number = None,
+    as_json: AsJson = False,
+) -> None:
+    """Change settings without a deployment."""
+    wanted = _given(enabled=enabled, manual=manual, fetch_size=fetch_size)
+    if limits := _given(threads=threads, batch_size=batch_size, max_run_time=max_run_time, max_errors=max_errors):
+        if not step:
+            raise InvalidError("say which --step")
+        wanted["steps"] = {step: limits}
+    async with connect() as client:
+        pipeline = await client.change_pipeline(name, **wanted)
+    columns = ["name", "threads", "batch_size", "max_run_time", "max_errors"]
+    print_json(pipeline) if as_json else print_table(pipeline.steps, columns, as_json=False)
+
+
+@commands.command()
+@asynchronous
+async def run(name: Annotated[str | None, typer.Argument(help="[default: all that are enabled and have tasks]")] = None, as_json: AsJson = False) -> None:
+    """Run a pipeline, and print the run's job. There is none if a run is in progress."""
+    from ...schemas.pipelines import RunStarted
+
+    async with connect() as client:
+        runs = [RunStarted(pipeline=name, id=await client.run_pipeline(name))] if name else await client.run_pipelines()
+    print_table(runs, ["pipeline", "id"], as_json=as_json)
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}

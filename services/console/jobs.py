@@ -1,0 +1,105 @@
+"""The job queue, a job's page, and the form that starts one."""
+
+from typing import Any, Literal, get_args
+
+from fastapi import Request, Response
+
+from ...schemas.access import Caller
+from ...schemas.errors import DataExpiredError
+from ...schemas.ids import JobId
+from ...schemas.jobs import JobFilter, JobInfo, JobQuery, Launch
+from ...schemas.limits import PAGE_ITEMS
+from ...schemas.paging import Page, Paging
+from ...schemas.status import STATUSES
+from ...store import failures
+from ..api import jobs, registry, robots
+from ..api.callers import Reader
+from ..api.state import ApiState, State
+from .forms import parameter_fields
+from .rendering import given, pages, render
+
+router = pages()
+
+ALL = Paging(limit=PAGE_ITEMS)
+_ROWS = 50
+_CHILDREN = 20
+_OPEN = 30
+_OF_SUBJOBS = {"kind", "root_id", "parent_id", "receiver", "key", "launch"}
+Tab = Literal["tree", "request", "log", "execution", "monitoring"]
+
+
+@router.get("/jobs")
+async def queue(state: State, caller: Reader, request: Request, open: str = "", all: bool = False) -> Response:
+    query = JobQuery.model_validate({"limit": _ROWS} | given(request, "open", "all"))
+    if not _OF_SUBJOBS & query.model_fields_set:
+        query.kind = "main"
+    wanted = query.model_dump(mode="json", exclude={"limit", "cursor"}, exclude_none=True)
+    page = await jobs.find_jobs(state, caller, query)
+    opened, children, pending = open.split(",")[-_OPEN:], dict[str, Page[JobInfo]](), list(page.items)
+    while pending:
+        if (job := pending.pop()).id in opened and job.id not in children:
+            children[job.id] = await jobs.find_jobs(state, caller, JobQuery(parent_id=job.id, limit=_CHILDREN))
+            pending += children[job.id].items
+    return render(
+        request,
+        "jobs",
+        page=page,
+        children=children,
+        wanted=wanted,
+        matching=await jobs.count_jobs(state, caller, JobFilter(**wanted)) if all else None,
+        statuses=STATUSES,
+        launches=get_args(Launch),
+    )
+
+
+@router.get("/jobs/new")
+async def start(state: State, caller: Reader, request: Request, flow: str = "") -> Response:
+    flows = (await registry.list_flows(state, caller, ALL)).items
+    chosen = await registry.read_flow(state, caller, flow) if flow else next(iter(flows), None)
+    fields = chosen and parameter_fields(chosen.parameters, {})
+    return render(request, "start", flows=flows, flow=chosen, fields=fields)
+
+
+@router.get("/jobs/{id}")
+async def job_page(
+    state: State, caller: Reader, request: Request, id: str, tab: Tab = "tree", cursor: str | None = None
+) -> Response:
+    job, shown = await state.job(caller, id), dict[str, Any]()
+    if tab == "tree":
+        sources = JobQuery(parent_id=id, kind="source", limit=_ROWS, cursor=cursor)
+        shown["sources"] = await jobs.find_jobs(state, caller, sources)
+        shown["failures"], shown["sample"] = await failures.grouped(state.database, JobId.parse(id)), failures.SAMPLE
+    elif tab == "request":
+        try:
+            shown["data"] = None if job.kind == "source" else (await jobs.read_request_data(state, caller, id)).body
+        except DataExpiredError:
+            shown["data"] = None
+    elif tab == "log":
+        shown["log"] = await jobs.read_job_log(state, caller, id)
+    elif tab == "execution":
+        shown["log"] = await jobs.read_execution_log(state, caller, id, Paging(limit=500, cursor=cursor))
+    else:
+        shown["timings"] = await jobs.read_timings(state, caller, id)
+    return render(request, "job", job=job, tab=tab, causes=await _causes(state, caller, job), **shown)
+
+
+async def _causes(state: ApiState, caller: Caller, job: JobInfo) -> list[str]:
+    """What is known to hold up the receivers or robots that it waits for."""
+    if not job.waiting_for:
+        return []
+    causes: list[str] = []
+    behind = {name for name, progress in job.receivers.items() if progress.finished < progress.expected}
+    for receiver in (await registry.list_receivers(state, caller, ALL)).items:
+        if receiver.name in behind or (job.kind == "receiver" and receiver.name == job.name):
+            causes += [f"{receiver.name} is paused."] * receiver.paused
+            causes += [f"The breaker of {receiver.name} is open: {receiver.breaker}"] * bool(receiver.breaker)
+            if receiver.rate_limit:
+                causes.append(f"{receiver.name} is limited to {receiver.rate_limit:g} messages a second.")
+    if job.kind == "main" and job.status in ("new", "retry"):
+        known = (await robots.list_robots(state, caller, ALL)).items
+        called = any(
+            flow.url and flow.name == job.flow for flow in (await registry.list_flows(state, caller, ALL)).items
+        )
+        if not called and not any(robot.alive and job.flow in robot.flows for robot in known):
+            causes.append(f"No robot that is alive has the flow {job.flow}.")
+    return causes

@@ -1,0 +1,85 @@
+"""The first page: what is going on, and what needs attention."""
+
+from collections.abc import AsyncIterator
+from datetime import timedelta
+from typing import Literal, NamedTuple
+
+from fastapi import Request, Response
+
+from ...schemas.access import Caller
+from ...schemas.jobs import JobQuery
+from ...schemas.paging import Paging
+from ...schemas.triggers import TriggerQuery
+from ...schemas.values import to_time
+from ...store import activity
+from ..api import calendars, controls, jobs, registry, triggers
+from ..api.callers import Reader
+from ..api.state import ApiState, State
+from .jobs import ALL
+from .rendering import pages, render
+
+router = pages()
+
+_STEPS = 60
+_STEP_SECONDS = {"10m": 10, "1h": 60, "24h": 1440}
+_SHOWN = 5
+_HUNG_SECONDS = 3600
+
+
+class Concern(NamedTuple):
+    what: str
+    name: str
+    detail: str | None
+    link: str
+    severe: bool = True
+
+
+@router.get("/")
+async def overview(
+    state: State, caller: Reader, request: Request, span: Literal["10m", "1h", "24h"] = "10m"
+) -> Response:
+    receivers = [each.name for each in (await registry.list_receivers(state, caller, ALL)).items]
+    backlogs, rates = await activity.backlogs(state.database), await activity.rates(state.database)
+    return render(
+        request,
+        "overview",
+        span=span,
+        spans=list(_STEP_SECONDS),
+        steps=await activity.series(state.database, receivers, _STEP_SECONDS[span], _STEPS),
+        backlog=sum(backlogs.get(name, 0) for name in receivers),
+        rate=sum(rates.get(name, 0) for name in receivers),
+        concerns=[concern async for concern in _concerns(state, caller)],
+        latest=await jobs.find_jobs(state, caller, JobQuery(kind="main", limit=8)),
+    )
+
+
+async def _concerns(state: ApiState, caller: Caller) -> AsyncIterator[Concern]:
+    for receiver in (await registry.list_receivers(state, caller, ALL)).items:
+        if receiver.breaker:
+            yield Concern("Open breaker", receiver.name, receiver.breaker, "/receivers")
+        elif receiver.paused:
+            yield Concern("Paused receiver", receiver.name, "its messages wait", "/receivers", severe=False)
+    yesterday = to_time(await state.database.now()) - timedelta(days=1)
+    for what, query, more in [
+        ("Failed tree", JobQuery(status="error", since=yesterday), "status=error"),
+        (
+            "Hung job",
+            JobQuery(status="running", min_duration=_HUNG_SECONDS),
+            f"status=running&min_duration={_HUNG_SECONDS}",
+        ),
+    ]:
+        page = await jobs.find_jobs(state, caller, query.model_copy(update={"kind": "main", "limit": _SHOWN}))
+        for job in page.items:
+            yield Concern(what, job.name, job.error or f"waiting for {'; '.join(job.waiting_for)}", f"/jobs/{job.id}")
+        if page.next:
+            yield Concern(what, "and more", None, f"/jobs?{more}")
+    for trigger in (await triggers.list_triggers(state, caller, TriggerQuery(limit=_SHOWN, health="faulty"))).items:
+        yield Concern("Faulty trigger", trigger.name, trigger.cause, f"/triggers/{trigger.name}")
+    for calendar in (await calendars.list_calendars(state, caller, ALL)).items:
+        for warning in calendar.warnings:
+            yield Concern("Calendar", calendar.name, warning, f"/calendars/{calendar.name}", severe=False)
+    if caller.can("administer"):
+        page = await controls.list_rejected(state, caller, Paging())
+        if page.items:
+            count = f"{len(page.items)}{' or more' if page.next else ''}"
+            yield Concern("Rejected records", count, page.items[0].reason, "/rejected", severe=False)

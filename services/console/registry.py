@@ -1,0 +1,42 @@
+"""Pages for receivers, robots, flows and rejected records."""
+
+from fastapi import Request, Response
+
+from ...store import activity
+from ..api import controls, registry, robots
+from ..api.callers import Admin, Paged, Reader
+from ..api.state import State
+from .jobs import ALL
+from .rendering import pages, render
+
+router = pages()
+
+
+@router.get("/receivers")
+async def receivers(state: State, caller: Reader, request: Request, paging: Paged) -> Response:
+    page = await registry.list_receivers(state, caller, paging)
+    backlogs, rates = await activity.backlogs(state.database), await activity.rates(state.database)
+    return render(request, "receivers", page=page, backlogs=backlogs, rates=rates)
+
+
+@router.get("/robots")
+async def robot_list(state: State, caller: Reader, request: Request) -> Response:
+    page = await robots.list_robots(state, caller, ALL)
+    groups = sorted({group for robot in page.items for group in robot.groups})
+    members = {group: [robot for robot in page.items if group in robot.groups] for group in groups}
+    return render(request, "robots", page=page, groups=members)
+
+
+@router.get("/flows")
+async def flows(state: State, caller: Reader, request: Request, paging: Paged) -> Response:
+    return render(request, "flows", page=await registry.list_flows(state, caller, paging))
+
+
+@router.get("/flows/{name}")
+async def flow(state: State, caller: Reader, request: Request, name: str) -> Response:
+    return render(request, "flow", name=name, page=await registry.list_versions(state, caller, name, ALL))
+
+
+@router.get("/rejected")
+async def rejected(state: State, caller: Admin, request: Request, paging: Paged) -> Response:
+    return render(request, "rejected", page=await controls.list_rejected(state, caller, paging))

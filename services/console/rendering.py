@@ -1,0 +1,114 @@
+"""Turns what the API's functions return into pages."""
+
+import json
+from collections.abc import Callable, Coroutine, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import jinja2
+import msgspec
+from fastapi import APIRouter, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse
+from fastapi.routing import APIRoute
+from markupsafe import Markup
+from pydantic import ValidationError
+from pydantic_core import from_json
+
+from ...schemas.errors import AnabranchError, InvalidError
+from ...schemas.values import encode, explain, to_time
+from ..api.gate import csrf_token
+from ..api.problems import problem_for
+
+FOLDER = Path(__file__).parent
+_SHOWN_CHARACTERS = 100_000
+
+
+class _PageRoute(APIRoute):
+    """Shows a refusal as a page."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def handle_as_page(request: Request) -> Response:
+            try:
+                return await handle(request)
+            except (AnabranchError, RequestValidationError, ValidationError) as error:
+                refusal = problem_for(InvalidError(explain(error)) if isinstance(error, ValidationError) else error)
+                return render(request, "problem", refusal.status_code, problem=from_json(bytes(refusal.body)))
+
+        return handle_as_page
+
+
+def pages() -> APIRouter:
+    return APIRouter(route_class=_PageRoute, include_in_schema=False)
+
+
+def render(request: Request, page: str, status_code: int = 200, /, **values: Any) -> Response:
+    def link(**changes: Any) -> str:
+        """This page's address with those parameters changed. It goes back to the first page of a list."""
+        query = dict(request.query_params) | {"cursor": None} | changes
+        return f"{quote(request.url.path)}?{urlencode({name: value for name, value in query.items() if value})}"
+
+    shared = {"user": getattr(request.state, "caller", None), "csrf": csrf_token(request), "link": link}
+    shared |= {"query": request.query_params, "path": request.url.path}
+    return HTMLResponse(_templates.get_template(f"{page}.html").render(shared | values), status_code)
+
+
+def given(request: Request, *own: str) -> dict[str, str]:
+    """The page's parameters that are meant for the API: all but the page's own."""
+    return {name: value for name, value in request.query_params.items() if name not in own}
+
+
+def _pretty(value: Any) -> str:
+    """JSON, indented without being parsed, so that no number changes. Other bytes are shown as text."""
+    raw = bytes(value) if isinstance(value, bytes | msgspec.Raw) else encode(value)
+    try:
+        text = msgspec.json.format(raw, indent=2).decode()
+    except (ValueError, RecursionError):
+        text = raw.decode(errors="backslashreplace")
+    return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}\n… and {len(raw):,} bytes in all"
+
+
+def _compact(value: Any) -> str:
+    return (bytes(value) if isinstance(value, bytes | msgspec.Raw) else encode(value)).decode(errors="backslashreplace")
+
+
+def _when(time: datetime | int | None) -> Markup:
+    """In UTC, until the page's script puts it in the reader's zone."""
+    if time is None:
+        return Markup("")
+    time = (to_time(time) if isinstance(time, int) else time).astimezone(UTC)
+    return Markup('<time datetime="{}">{}</time>').format(time.isoformat(), f"{time:%Y-%m-%d %H:%M:%S} UTC")
+
+
+def _span(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    for limit, unit, size in (0.9995, "ms", 0.001), (120, "s", 1), (7200, "min", 60), (172_800, "h", 3600):
+        if seconds < limit:
+            return f"{seconds / size:.{0 if unit == 'ms' else 1}f} {unit}"
+    return f"{seconds / 86400:.1f} days"
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.1f}"
+
+
+def _query(values: Mapping[str, Any]) -> str:
+    return urlencode({name: value for name, value in values.items() if value})
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(FOLDER / "templates"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    finalize=lambda value: "" if value is None else value,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_FILTERS: dict[str, Any] = {"pretty": _pretty, "compact": _compact, "when": _when, "span": _span, "n": _number}
+_templates.filters.update(_FILTERS | {"query": _query, "json": json.dumps, "time": to_time})

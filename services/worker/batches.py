@@ -1,0 +1,163 @@
+"""Runs one batch of a step: its tasks in order, in one thread or one asyncio task."""
+
+import asyncio
+import contextvars
+import inspect
+import logging
+import threading
+from collections import deque
+from collections.abc import Iterator
+from time import monotonic_ns
+from typing import Any
+
+from pydantic import ValidationError
+
+from ...schemas.errors import PermanentError, Skip, TooLargeError
+from ...schemas.pipelines import check_params_size
+from ...schemas.values import encode, explain
+from ...sdk.pipeline import StepDefinition, Task
+from ...sdk.signatures import is_async
+from ...store.database import Row
+from ...store.task_batches import Claimed, Ended
+from . import capture, lines
+from .outcomes import describe_failure
+
+log = logging.getLogger("anabranch")
+
+
+class Batch(lines.Task):
+    def __init__(self, claimed: Claimed, step: StepDefinition) -> None:
+        super().__init__(None)
+        self.claimed, self._step = claimed, step
+        self.ended: deque[Ended] = deque()
+        """Outcomes that are not saved yet. The handler's thread adds to it."""
+        self.over = self.stopped = self.last_call = False
+        """After `stopped` no outcome counts. After `last_call` no task begins."""
+        self._cache: dict[Any, Any] = {}
+        self._failed_keys: set[str] = set()
+        self._messages: list[tuple[str, str]] = []
+        self._began = 0
+        self._first: Row | None = None
+        """Its first task, for as long as that is running."""
+
+    async def run(self) -> None:
+        """Cancelling it stops it. A plain handler's thread cannot be stopped, and is left to end by itself."""
+        try:
+            await (self._run_async() if is_async(self._step.handler) else self._run_in_thread())
+        except asyncio.CancelledError:
+            self.stopped = True
+
+    def overran(self) -> None:
+        """A task that had all the batch's time to itself is at fault."""
+        if task := self._first:
+            error = f"it ran past the step's `max_run_time` of {self.claimed.step.max_run_time:g} s"
+            self.ended.append(self._outcome(task, "failed", None, {"error": error}))
+
+    async def _run_async(self) -> None:
+        try:
+            for task, is_last in self._runnable():
+                try:
+                    self._end(task, await self._call(task, is_last), None)
+                except BaseException as error:
+                    current = asyncio.current_task()
+                    if isinstance(error, GeneratorExit) or (current and current.cancelling()):
+                        raise asyncio.CancelledError from None
+                    self._end(task, None, error)
+        finally:
+            for closing in self._close_cache():
+                await _logging_failure(closing)
+
+    async def _run_in_thread(self) -> None:
+        loop = asyncio.get_running_loop()
+        ended = asyncio.Event()
+
+        def wait(awaitable: Any) -> Any:
+            async def result() -> Any:
+                return await awaitable
+
+            return asyncio.run_coroutine_threadsafe(result(), loop).result()
+
+        def work() -> None:
+            try:
+                for task, is_last in self._runnable():
+                    try:
+                        result = self._call(task, is_last)
+                        # An async function behind a plain decorator has done nothing yet.
+                        self._end(task, wait(result) if hasattr(result, "__await__") else result, None)
+                    except BaseException as error:
+                        self._end(task, None, error)
+                for closing in self._close_cache():
+                    wait(_logging_failure(closing))
+            finally:
+                loop.call_soon_threadsafe(ended.set)
+
+        threading.Thread(target=contextvars.copy_context().run, args=[work], name="step", daemon=True).start()
+        await ended.wait()
+
+    def _runnable(self) -> Iterator[tuple[Row, bool]]:
+        """A key's tasks stand together, and after a failure the rest of them wait."""
+        tasks = self.claimed.tasks
+        self._first = tasks[0]
+        for task in tasks:
+            if self.stopped or self.last_call:
+                return
+            if task["key"] not in self._failed_keys:
+                self._messages, self._began = [], monotonic_ns()
+                self._captured = capture.Capture(_keep, self._messages)
+                capture.current.set(self._captured)
+                yield task, task is tasks[-1]
+                self._first = None
+
+    def _call(self, task: Row, is_last: bool) -> Any:
+        step = self._step
+        try:
+            params = step.parse(task["params"])
+        except ValueError as error:
+            raise PermanentError(f"invalid params: {explain(error) if isinstance(error, ValidationError) else error}") from None
+        if step.arguments == [0, 1, 2]:
+            return step.handler(params, self._cache, is_last)
+        given = params, self._cache, is_last, Task(task["id"], task["key"], task["errors"] + 1)
+        return step.handler(*[given[place] for place in step.arguments])
+
+    def _end(self, task: Row, result: Any, error: BaseException | None) -> None:
+        self._captured.close()
+        if self.stopped:
+            return
+        if error is None:
+            try:
+                return self.ended.append(self._outcome(task, "done", check_params_size("its result", encode(result)), {}))
+            except (ValueError, TooLargeError) as unfit:
+                error = PermanentError(f"the result cannot be saved: {unfit}")
+        status = "skipped" if isinstance(error, Skip) else "refused" if isinstance(error, PermanentError) else "failed"
+        failure = describe_failure(error)
+        detail = {"error": failure.get("error", str(error) or None), "traceback": failure.get("metadata", {}).get("traceback")}
+        if status != "skipped" and task["key"] is not None:
+            self._failed_keys.add(task["key"])
+        return self.ended.append(self._outcome(task, status, None, detail))
+
+    def _outcome(self, task: Row, status: Any, value: bytes | None, detail: dict[str, Any]) -> Ended:
+        if self._messages:
+            detail["messages"] = self._messages
+        took = (monotonic_ns() - self._began) // 1000
+        return Ended(task["number"], task["errors"] + 1, status, took, value, encode(detail) if detail else None)
+
+    def _close_cache(self) -> Iterator[Any]:
+        """Closes what the cache holds, the newest first, and yields the closings that must be awaited."""
+        for value in reversed(list(self._cache.values())):
+            close: Any = getattr(value, "aclose", None) or getattr(value, "close", None)
+            try:
+                if callable(close) and inspect.isawaitable(closing := close()):
+                    yield closing
+            except Exception:
+                log.exception("step %s could not close what its cache held", self.claimed.step.name)
+
+
+def _keep(messages: list[tuple[str, str]], _: int, level: str, text: str) -> None:
+    messages.append((level, text))
+
+
+async def _logging_failure(closing: Any) -> None:
+    try:
+        await closing
+    except Exception:
+        log.exception("a step could not close what its cache held")

@@ -1,0 +1,152 @@
+"""Works a pipeline: each cycle saves what has ended and claims what its steps have room for."""
+
+import asyncio
+from dataclasses import dataclass
+from functools import partial
+
+from pydantic_core import from_json
+
+from ...schemas.access import PLATFORM
+from ...schemas.jobs import JobRequest
+from ...schemas.values import describe, encode
+from ...sdk.pipeline import PipelineDefinition
+from ...sdk.source import Source, Sources
+from ...store import task_batches
+from ...store.database import Hints
+from ...store.starts import Start, start_jobs
+from ...store.task_batches import Claimed, Ended, Progress
+from ...streams.supervision import persist
+from .batches import Batch
+from .executor import Executor, Listener
+from .gate import Gate
+from .publisher import KafkaPublisher
+
+_IDLE_SECONDS = 1.0
+_SAVE_SECONDS = 0.25
+
+
+@dataclass
+class _Policy:
+    """Retries are kept in the database, so the executor makes none."""
+
+    concurrency: int
+    timeout: float
+    max_attempts: int = 1
+    backoff: float = 0
+
+
+class PipelineRunner:
+    def __init__(self, definition: PipelineDefinition, robot: str, publisher: KafkaPublisher) -> None:
+        self._definition, self._robot, self._publisher = definition, robot, publisher
+        self._database, self._lease_seconds = publisher.database, publisher.cluster.settings.lease_seconds
+        names = list(definition.steps)
+        self._following = dict(zip(names, [*names[1:], None], strict=True))
+        self._executors: dict[str, Executor[Batch]] = {}
+        self._batches: dict[int, Batch] = {}
+        self._draining = False
+        self._cycling = asyncio.Lock()
+        self.hints = Hints(self._database, "anabranch_tasks")
+
+    @property
+    def held(self) -> list[tuple[int, int]]:
+        return [batch.claimed[:2] for batch in list(self._batches.values())]
+
+    async def run(self) -> None:
+        while True:
+            async with self._cycling:
+                pause = await self._cycle()
+            await self.hints.wait(min(pause, _SAVE_SECONDS if self._batches else _IDLE_SECONDS))
+
+    async def drain(self, seconds: float) -> None:
+        """Running tasks get so many seconds to end, and the rest of their batches goes back."""
+        self._draining = True
+        async with self._cycling:
+            for batch in self._batches.values():
+                batch.last_call = True
+        await asyncio.gather(*(executor.stop(seconds) for executor in self._executors.values()))
+        async with self._cycling:
+            for batch in self._batches.values():
+                batch.over = batch.stopped = True
+            await asyncio.wait([asyncio.create_task(self._cycle())], timeout=3)
+
+    async def _cycle(self) -> float:
+        """Returns the seconds until it is worth another."""
+        name, busy = self._definition.name, dict.fromkeys(() if self._draining else self._definition.steps, 0)
+        reports: list[Progress] = []
+        for lease, batch in self._batches.items():
+            step, over = batch.claimed.step, batch.over
+            if over or (batch.ended and not step.channel):
+                ended = [batch.ended.popleft() for _ in range(len(batch.ended))]
+                reports.append(Progress(lease, ended, over, self._following[step.name]))
+            if not over and step.name in busy:
+                busy[step.name] += 1
+        if not reports:
+            free = [step for step, count in busy.items() if not count or count < self._executors[step].policy.concurrency]
+            if (pause := await task_batches.seconds_until_work(self._database, name, free)) != 0:
+                return pause or _IDLE_SECONDS
+        exchange = partial(task_batches.exchange, self._database, name, self._robot, reports, busy, self._lease_seconds)
+        claimed, lost = await persist(f"pipeline {name}", exchange)
+        for lease in lost:
+            self._batches[lease].stopped = True
+        for report in reports:
+            if report.over:
+                del self._batches[report.lease]
+        for each in claimed:
+            self._start(each)
+        return _IDLE_SECONDS if claimed else 0.005
+
+    def _start(self, claimed: Claimed) -> None:
+        step = claimed.step
+        policy = _Policy(step.threads, step.max_run_time)
+        if step.name not in self._executors:
+            self._executors[step.name] = Executor(self._call, Listener(), policy, self._publisher.clock, Gate())
+        self._executors[step.name].policy = policy
+        batch = self._batches[claimed.lease] = Batch(claimed, self._definition.steps[step.name])
+        self._executors[step.name].submit([batch])
+
+    async def _call(self, batches: list[Batch]) -> None:
+        [batch], channel = batches, batches[0].claimed.step.channel
+        ended: list[Ended] = []
+        try:
+            await batch.run()
+            if batch.stopped and not self._draining:
+                batch.overran()
+            if channel:
+                unpublished, batch.ended = list(batch.ended), type(batch.ended)()
+                ended = await self._publish(batch.claimed, channel, unpublished)
+        except asyncio.CancelledError:
+            pass  # What Kafka has not acknowledged goes back.
+        finally:
+            batch.ended += ended
+            batch.over = True
+            self.hints.wake()
+
+    async def _publish(self, claimed: Claimed, channel: str, ended: list[Ended]) -> list[Ended]:
+        """The results become a tree of their own. Unless Kafka takes them all, none of the tasks has succeeded."""
+        keys, name = {task["number"]: task["key"] for task in claimed.tasks}, self._definition.name
+        if not any(each.status == "done" for each in ended):
+            return ended
+        request = JobRequest(flow=name, external=True, department=self._definition.spec.department, metadata={"pipeline": name})
+        try:
+            [job] = await start_jobs(self._database, [Start(request, PLATFORM, "queue", standalone=True)])
+            if isinstance(job, Exception):
+                raise job
+            root = from_json(job)["id"]
+            sources = Sources(self._publisher, root)
+            try:
+                async with Source(sources, claimed.step.name, channel) as source:
+                    for each in ended:
+                        if each.status == "done":
+                            await source.publish(each.value, key=keys[each.number])
+            finally:
+                finished = {"type": "job.finished", "root": root, "status": "done", "sources": await sources.end()}
+                await self._publisher.report(int(root, 16), finished)
+        except Exception as error:
+            # Only a key's first task fails. The others wait behind it.
+            firsts = {keys[each.number] or each.number: each for each in reversed(ended)}.values()
+            return [_with(each, error=describe(error))._replace(status="failed", value=None) if each.status == "done" else each for each in firsts]
+        return [_with(each, job_id=root) if each.status == "done" else each for each in ended]
+
+
+def _with(ended: Ended, **detail: str) -> Ended:
+    return ended._replace(detail=encode(from_json(ended.detail or b"{}") | detail))

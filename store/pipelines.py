@@ -1,0 +1,103 @@
+"""Pipelines: as workers declare them, as operators change them, and as they stand."""
+
+from typing import Any, get_args
+
+from pydantic_core import from_json, to_json
+
+from ..schemas.access import PLATFORM, Caller
+from ..schemas.errors import ConflictError, InvalidError
+from ..schemas.ids import JobId
+from ..schemas.pipelines import Pipeline, PipelineChange, PipelineSpec, TaskStatus
+from ..schemas.tally import Tally, bump, count
+from .database import Database, Row, hint
+from .task_lines import SELECT, locked, spec_of, visible
+from .users import add_department
+
+_WITH_LEASES = f"""
+    select *, (
+        select json_object_agg(step, tasks) from (
+            select step, sum(cardinality(numbers)) as tasks from anabranch.batch_leases where pipeline = id group by 1
+        ) as each
+    ) as leased from ({SELECT}) as pipelines
+"""
+# A key's tasks normally stand in the order of the steps. Those in flight may no longer, so they go on one by one.
+_SINGLE_FILE = """
+    update anabranch.tasks set alone = true, ticket = case when number = any($3) then ticket end
+    where pipeline = $1 and open and shared and step <> $2
+"""
+_HEADS = "select key, min(place) from anabranch.tasks where pipeline = $1 and open and shared group by 1"
+
+
+async def declare(database: Database, name: str, spec: PipelineSpec) -> None:
+    declared = spec.model_dump_json().encode()
+    async with database.transaction() as connection:
+        await add_department(connection, spec.department)
+        query = "insert into anabranch.pipelines (name, declared) values ($1, $2) on conflict do nothing"
+        await connection.execute(query, name, declared)
+        async with locked(connection, PLATFORM, name) as lines:
+            await connection.execute("update anabranch.pipelines set declared = $2 where id = $1", lines.id, declared)
+            old, lines.spec = lines.spec, spec
+            if old.ranks != spec.ranks:
+                await connection.execute(_SINGLE_FILE, lines.id, old.steps[0].name, list(lines.running))
+                lines.anchors.update((row[0], row[1]) for row in await connection.fetch(_HEADS, lines.id))
+
+
+async def change(database: Database, caller: Caller, name: str, wanted: PipelineChange) -> Pipeline:
+    async with database.transaction() as connection, locked(connection, caller, name) as lines:
+        if unknown := wanted.steps.keys() - lines.spec.ranks.keys():
+            raise InvalidError(f"pipeline {name!r} has no step {min(unknown)!r}")
+        overrides = _merged(from_json(lines.row["overrides"]), wanted.model_dump(exclude_unset=True))
+        await connection.execute("update anabranch.pipelines set overrides = $2 where id = $1", lines.id, to_json(overrides))
+        await hint(connection, "anabranch_tasks")
+    return await read(database, caller, name)
+
+
+async def delete(database: Database, caller: Caller, name: str) -> None:
+    async with database.transaction() as connection, locked(connection, caller, name) as lines:
+        if count(lines.tallies, "waiting", "error") or lines.row["inbox"] or lines.row["running"]:
+            raise ConflictError(f"pipeline {name!r} has unfinished tasks or a run: skip or delete them first")
+        for table in "ready_tasks", "task_history", "tasks":
+            await connection.execute(f"delete from anabranch.{table} where pipeline = $1", lines.id)
+        await connection.execute("delete from anabranch.pipelines where id = $1", lines.id)
+
+
+async def find(database: Database, caller: Caller, name: str) -> Row:
+    return visible(caller, name, await database.fetch(f"{_WITH_LEASES} where name = $1", name))
+
+
+async def read(database: Database, caller: Caller, name: str) -> Pipeline:
+    return _describe(await find(database, caller, name))
+
+
+async def all_pipelines(database: Database, caller: Caller) -> list[Pipeline]:
+    return [each for each in map(_describe, await database.fetch(_WITH_LEASES)) if caller.sees(each.department)]
+
+
+def missing_steps(row: Row) -> list[str]:
+    ranks, tallies = spec_of(row["declared"], row["overrides"]).ranks, from_json(row["tallies"])
+    return sorted(step for step, counts in tallies.items() if step not in ranks and counts.keys() & {"waiting", "error"})
+
+
+def _merged(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    merged = old | {name: _merged(old.get(name, {}), value) if hasattr(value, "keys") else value for name, value in new.items()}
+    return {name: value for name, value in merged.items() if value not in (None, {})}
+
+
+def _describe(row: Row) -> Pipeline:
+    spec, missing = spec_of(row["declared"], row["overrides"]), missing_steps(row)
+    tallies: Tally = from_json(row["tallies"])
+    for step, running in from_json(row["leased"] or "{}").items():
+        bump(tallies, step, "waiting", -running)
+        bump(tallies, step, "running", running)
+    statuses = get_args(TaskStatus)
+    return Pipeline(
+        **spec.model_dump(),
+        name=row["name"],
+        counts={status: count(tallies, status) for status in statuses},
+        counts_by_step={
+            step: {status: tallies.get(step, {}).get(status, 0) for status in statuses} for step in (*spec.ranks, *missing)
+        },
+        missing_steps=missing,
+        overrides=from_json(row["overrides"]),
+        run_id=str(JobId(row["run"])) if row["running"] else None,
+    )

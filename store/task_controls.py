@@ -1,0 +1,108 @@
+"""Retrying, skipping and deleting tasks, and removing old ones."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from ..schemas.access import PLATFORM, Caller
+from ..schemas.errors import InvalidError
+from ..schemas.operating import BulkResult
+from ..schemas.pipelines import TaskAction, TaskFilter
+from .database import Database, Row
+from .nodes import transpose
+from .pipelines import find
+from .retention import micros_of_days
+from .task_lines import Lines, locked
+from .task_views import conditions
+
+_CHUNK = 5000
+_CHANGE = """
+    update anabranch.tasks as task set status = new.status, open = new.status = 'waiting', step = new.step,
+        place = new.place, alone = new.alone, shared = shared or new.alone, ticket = new.ticket, changed = $2,
+        errors = case when new.status = 'waiting' then 0 else errors end
+    from unnest($3::bigint[], $4::text[], $5::text[], $6::bigint[], $7::boolean[], $8::bigint[])
+        as new (number, status, step, place, alone, ticket)
+    where task.pipeline = $1 and task.number = new.number
+"""
+_SHARE = "update anabranch.tasks set shared = true where pipeline = $1 and key = any($2) and open and not shared"
+_DELETE = """
+    with past as (delete from anabranch.task_history where pipeline = $1 and number = any($2))
+    delete from anabranch.tasks where pipeline = $1 and number = any($2)
+"""
+_OLD = f"select * from anabranch.tasks where pipeline = $1 and number < $2 and not open and changed < $2 limit {_CHUNK}"
+
+
+async def act(database: Database, caller: Caller, name: str, request: TaskAction) -> BulkResult:
+    """Works a portion at a time, on the tasks that matched when it began. One that is running is left alone."""
+    arguments: list[Any] = [(await find(database, caller, name))["id"], request.ids]
+    wanted = f"($2::text[] is null or id = any($2)) and {conditions(request.filter or TaskFilter(), arguments)}"
+    # A key's last tasks go first when they are taken away, so that none of them is set free and starts meanwhile.
+    order = "place" if request.action == "retry" else "place desc"
+    numbers = [row[0] for row in await database.search(f"select number from anabranch.tasks where {wanted} order by {order}", *arguments)]
+    results = Counter[str]()
+    for first in range(0, len(numbers), _CHUNK):
+        async with database.transaction() as connection, locked(connection, caller, name) as lines:
+            if request.step and request.step not in lines.spec.ranks:
+                raise InvalidError(f"pipeline {name!r} has no step {request.step!r}")
+            query = "select * from anabranch.tasks where pipeline = $1 and number = any($2) order by place"
+            tasks = await connection.fetch(query, lines.id, numbers[first : first + _CHUNK])
+            refusals = [_refusal(lines, request, task) for task in tasks]
+            results.update(refusal or "changed" for refusal in refusals)
+            if tasks := [task for task, refusal in zip(tasks, refusals, strict=True) if not refusal]:
+                await (_delete(lines, tasks) if request.action == "delete" else _change(lines, tasks, request, caller.name))
+    return BulkResult(matched=len(numbers), changed=results.pop("changed", 0), refused=results)
+
+
+async def remove_old(database: Database, days: float) -> bool:
+    """Returns whether more are waiting. An id that is removed can be registered again."""
+    more, before = False, await database.now() - micros_of_days(days)
+    for pipeline, name in await database.fetch("select id, name from anabranch.pipelines"):
+        if await database.fetch(_OLD, pipeline, before):
+            async with database.transaction() as connection, locked(connection, PLATFORM, name) as lines:
+                await _delete(lines, old := await connection.fetch(_OLD, pipeline, before))
+                more |= len(old) == _CHUNK
+    return more
+
+
+def _refusal(lines: Lines, request: TaskAction, task: Row) -> str | None:
+    if task["number"] in lines.running:
+        return "running"
+    if request.action != "delete" and task["status"] in ("done", "superseded", "skipped" * (request.action == "skip")):
+        return "finished"
+    return "no_such_step" if request.action == "retry" and (request.step or task["step"]) not in lines.spec.ranks else None
+
+
+async def _delete(lines: Lines, tasks: Sequence[Row]) -> None:
+    await lines.connection.execute(_DELETE, lines.id, [task["number"] for task in tasks])
+    for task in tasks:
+        _leave(lines, task)
+
+
+async def _change(lines: Lines, tasks: Sequence[Row], request: TaskAction, by: str) -> None:
+    rows: list[tuple[Any, ...]] = []
+    rejoining: set[str] = set()
+    status = "waiting" if request.action == "retry" else "skipped"
+    for task in tasks:
+        number, key, step, place = task["number"], task["key"], request.step or task["step"], task["place"]
+        _leave(lines, task)
+        lines.count(step, status, 1)
+        lines.note(number, "retried" if status == "waiting" else "skipped", step, by)
+        # One that comes back into its line, or jumps to another step, is out of step with its neighbours.
+        alone = key is not None and (task["alone"] or not task["open"] or step != task["step"])
+        ticket = None
+        if status == "waiting" and key is None:
+            lines.offer(number, step, ticket := lines.ticket(step))
+        elif status == "waiting":
+            if not task["open"]:
+                place = lines.numbers()
+                rejoining.add(key)
+            lines.anchors.add((key, place))
+        rows.append((number, status, step, place, alone, ticket))
+    await lines.connection.execute(_CHANGE, lines.id, lines.now, *transpose(rows))
+    await lines.connection.execute(_SHARE, lines.id, list(rejoining))
+
+
+def _leave(lines: Lines, task: Row) -> None:
+    lines.count(task["step"], task["status"], -1)
+    if task["open"] and task["key"] is not None:
+        lines.anchors.add((task["key"], task["place"]))

@@ -1,0 +1,134 @@
+"""A locked pipeline: its counts, its history, and which of its tasks are offered to workers."""
+
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import asynccontextmanager
+from functools import lru_cache
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from ..schemas.access import Caller
+from ..schemas.pipelines import PipelineNotFoundError, PipelineSpec
+from ..schemas.tally import Tally, bump
+from .database import Connection, Row, hint
+from .nodes import transpose
+
+SELECT = """
+    select pipelines.*, anabranch.clock() as now,
+        exists (select from anabranch.task_inbox where pipeline = id) as inbox,
+        (select own_status = 'running' and not held from anabranch.main_jobs where root = pipelines.run) as running
+    from anabranch.pipelines
+"""
+_LOCK = "select from anabranch.pipelines where name = $1 for no key update"
+_HISTORY = "pipeline", "number", "entry", "event", "step", "actor", "value", "detail", "attempt", "took"
+_TICKET_TASKS = 1000
+_NEIGHBOURS = """
+    select task.number, task.step, ahead.step as ahead, task.alone or coalesce(ahead.alone, false) as alone
+    from unnest($2::text[], $3::bigint[]) as anchor (key, place)
+    cross join lateral (
+        select * from anabranch.tasks where (pipeline, key, open) = ($1, anchor.key, true) and place >= anchor.place
+        order by place limit 1
+    ) as task
+    left join lateral (
+        select * from anabranch.tasks where (pipeline, key, open) = ($1, anchor.key, true) and place < anchor.place
+        order by place desc limit 1
+    ) as ahead on true
+    where task.status = 'waiting' and task.ticket is null
+"""
+_SET_TICKETS = """
+    update anabranch.tasks as task set ticket = new.ticket from unnest($2::bigint[], $3::bigint[]) as new (number, ticket)
+    where task.pipeline = $1 and task.number = new.number
+"""
+_OFFER = "insert into anabranch.ready_tasks values ($1, $2, $3, $4, $5)"
+_SAVE = "update anabranch.pipelines set counter = $2, tallies = $3 where id = $1"
+
+
+@lru_cache(maxsize=256)
+def spec_of(declared: bytes, overrides: bytes) -> PipelineSpec:
+    return PipelineSpec.model_validate_json(declared).with_overrides(from_json(overrides))
+
+
+def visible(caller: Caller, name: str, rows: Iterable[Row]) -> Row:
+    for row in rows:
+        if caller.sees(spec_of(row["declared"], row["overrides"]).department):
+            return row
+    raise PipelineNotFoundError(name)
+
+
+class Lines:
+    """Changes are collected here, and `flush` writes them."""
+
+    def __init__(self, connection: Connection, row: Row, leases: list[Row]) -> None:
+        self.connection, self.row, self.spec = connection, row, spec_of(row["declared"], row["overrides"])
+        self.id: int = row["id"]
+        self.now: int = row["now"]
+        self.tallies: Tally = from_json(row["tallies"])
+        self.leases: dict[int, Row] = {lease["lease"]: lease for lease in leases}
+        self.running: set[int] = {number for lease in leases for number in lease["numbers"]}
+        self.history: list[tuple[Any, ...]] = []
+        """Rows with the columns of _HISTORY."""
+        self.anchors: set[tuple[str, int]] = set()
+        """Keys and places. The first task in line at or after each may have become free to start."""
+        self._counter: int = max(row["counter"], self.now)
+        self._offers: defaultdict[tuple[str, int, int], list[int]] = defaultdict(list)
+        self._tickets: dict[tuple[str, int], tuple[int, int]] = {}
+        self._changed = False
+
+    def numbers(self, count: int = 1) -> int:
+        """The first of so many new numbers."""
+        self._counter, self._changed = self._counter + count, True
+        return self._counter - count + 1
+
+    def count(self, step: str, status: str, amount: int) -> None:
+        bump(self.tallies, step, status, amount)
+        self._changed = True
+
+    def note(self, number: int, event: str, step: str, actor: str | None, error: str | None = None) -> None:
+        detail = error and to_json({"error": error})
+        self.history.append((self.id, number, self.numbers(), event, step, actor, None, detail, None, None))
+
+    def ticket(self, step: str, due: int = 0) -> int:
+        """A ticket for one more task. It counts once the task's row has it, and `offer` is told."""
+        ticket, given = self._tickets.get((step, due), (0, _TICKET_TASKS))
+        if given == _TICKET_TASKS:
+            ticket, given = self.numbers(), 0
+        self._tickets[step, due] = ticket, given + 1
+        return ticket
+
+    def offer(self, number: int, step: str, ticket: int, due: int = 0) -> None:
+        self._offers[step, due or self.now, ticket].append(number)
+
+    async def flush(self) -> None:
+        connection = self.connection
+        if self.anchors:
+            anchors, self.anchors, freed = sorted(self.anchors), set(), dict[int, int]()
+            for number, step, ahead, alone in await connection.fetch(_NEIGHBOURS, self.id, *transpose(anchors)):
+                if number not in self.running and number not in freed and self.spec.may_start(step, ahead, alone=alone):
+                    freed[number] = self.ticket(step)
+                    self.offer(number, step, freed[number])
+            if freed:
+                await connection.execute(_SET_TICKETS, self.id, list(freed), list(freed.values()))
+        if self.history:
+            history, self.history = self.history, []
+            await connection.copy_records_to_table("task_history", schema_name="anabranch", columns=_HISTORY, records=history)
+        if self._offers:
+            await connection.executemany(_OFFER, [(self.id, *offer, each) for offer, each in self._offers.items()])
+            await hint(connection, "anabranch_tasks")
+            self._offers.clear()
+        self._tickets.clear()
+
+    async def save(self) -> None:
+        await self.flush()
+        if self._changed:
+            await self.connection.execute(_SAVE, self.id, self._counter, to_json(self.tallies).decode())
+
+
+@asynccontextmanager
+async def locked(connection: Connection, caller: Caller, name: str) -> AsyncGenerator[Lines]:
+    """Inside a transaction. The row is read after the lock is had, so that it shows all that came before."""
+    await connection.execute(_LOCK, name)
+    row = visible(caller, name, await connection.fetch(f"{SELECT} where name = $1", name))
+    lines = Lines(connection, row, await connection.fetch("select * from anabranch.batch_leases where pipeline = $1", row["id"]))
+    yield lines
+    await lines.save()

@@ -1,0 +1,36 @@
+"""Chromium, signed in to a deployment's console."""
+
+import contextlib
+import shutil
+
+import pytest
+from playwright.async_api import async_playwright, expect
+
+from .system import PATIENCE, TOKEN
+
+expect.set_options(timeout=PATIENCE * 1000)
+
+
+@contextlib.asynccontextmanager
+async def chromium():
+    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if program is None:
+        pytest.skip("the console's tests need Chromium on PATH")
+    async with async_playwright() as playwright:
+        yield await playwright.chromium.launch(executable_path=program)
+
+
+@contextlib.asynccontextmanager
+async def console(browser, system, token=TOKEN):
+    """A page that says yes to every question, and on which no script fails and nothing breaks the CSP."""
+    async with await browser.new_context(base_url=system.url) as context:
+        page, problems = await context.new_page(), []
+        page.on("dialog", lambda dialog: dialog.accept())
+        page.on("pageerror", problems.append)
+        page.on("console", lambda line: "Content Security Policy" in line.text and problems.append(line.text))
+        page.on("request", lambda request: request.url.startswith(system.url) or problems.append(request.url))
+        if token:
+            await page.goto(f"/sign-in#token={token}")
+            await expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+        yield page
+        assert problems == []
