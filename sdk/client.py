@@ -7,6 +7,7 @@ from typing import Self
 from .access import AccessCalls
 from .blocking import Blocking
 from .jobs import JobCalls
+from .queues import QueueCalls
 from .registry import RegistryCalls
 from .robots import RobotCalls
 
@@ -16,6 +17,7 @@ class Client(
     JobCalls,
     RegistryCalls,
     RobotCalls,
+    QueueCalls,
 ):
     """`url` and `token` default to ANABRANCH_URL and ANABRANCH_TOKEN. Use it in `async with`, or `close` it.
 

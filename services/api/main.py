@@ -11,7 +11,7 @@ from fastapi import FastAPI
 from ...schemas.errors import SetupError
 from ...streams.supervision import background
 from ..platform import Platform
-from . import access, changes, controls, events, jobs, registry, robots
+from . import access, changes, controls, events, jobs, queues, registry, robots
 from .gate import Gate
 from .problems import Problem, handle_errors
 from .state import ApiState, State
@@ -23,6 +23,7 @@ _ROUTES = (
     controls,
     events,
     jobs,
+    queues,
     registry,
     robots,
 )

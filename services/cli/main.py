@@ -16,7 +16,7 @@ import typer
 
 from ...schemas.defaults import DEFAULT_PORT
 from ...schemas.errors import AnabranchError
-from . import access, jobs
+from . import access, jobs, queues
 
 cli = typer.Typer(
     help="Know whether every record reached every system.",
@@ -27,6 +27,7 @@ cli = typer.Typer(
 )
 
 cli.add_typer(jobs.commands, name="jobs")
+cli.add_typer(queues.commands, name="queues")
 cli.add_typer(access.users, name="users")
 cli.add_typer(access.tokens, name="tokens")
 

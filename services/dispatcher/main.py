@@ -17,6 +17,7 @@ from .esb import Scenarios
 from .http_receivers import handling
 
 _CALLS_AT_ONCE = 1000
+from . import queues
 
 
 async def run_dispatcher(platform: Platform) -> None:
@@ -31,6 +32,7 @@ async def run_dispatcher(platform: Platform) -> None:
         retiring_old_trees=every(5, partial(retention.retire_old_trees, database, settings)),
         purging_deleted_trees=every(5, partial(retention.purge_deleted_trees, database)),
         removing_old_bookkeeping=every(600, partial(retention.remove_old_bookkeeping, database, settings)),
+        **queues.loops(platform),
     ):
         jobs = JobRunner(platform, robot, _CALLS_AT_ONCE, Scenarios(database, calls).execute)
         await work(platform, publisher, jobs, Receivers(publisher, partial(handling, calls)))
