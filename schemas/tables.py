@@ -26,6 +26,7 @@ _SEPARATORS = "\t;,|"
 _SAMPLE_ROWS = 200
 _DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?[\r\n]')
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]{1,7})(\d{1,10})"[^>]*(?<!/)>')
+_NOT_KEPT_AS_TEXT = re.compile(r"['\t\r\n]|\s*[-=+@]|(0\d+|[\d.]{16,}|[\d.]+[eE][-+]?\d+)$")
 _WORKBOOKS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
 
@@ -67,6 +68,15 @@ def to_text(content: bytes, encoding: str = "utf-8-sig") -> str:
         return content.decode(encoding)
     except (LookupError, UnicodeError) as error:
         raise InvalidError(f"cannot read the text ({error}): save the file as UTF-8, or name its encoding") from None
+
+
+def to_safe_cell(text: str) -> str:
+    """Puts an apostrophe before what a spreadsheet would run as a formula, or read as a number with digits lost."""
+    return f"'{text}" if _NOT_KEPT_AS_TEXT.match(text) else text
+
+
+def from_safe_cell(cell: str) -> str:
+    return cell.removeprefix("'")
 
 
 def _csv(text: str, separator: str | None) -> Iterator[list[str]]:

@@ -2,6 +2,8 @@
 
 from ..schemas.errors import AnabranchError, PermanentError, Skip, Unavailable
 from ..schemas.jobs import JobInfo
+from ..schemas.queue_errors import TimeoutExceededError
+from ..schemas.queues import Resource
 from .app import App
 from .client import BlockingClient, Client
 from .handles import Job, Message
@@ -16,7 +18,9 @@ __all__ = [
     "JobInfo",
     "Message",
     "PermanentError",
+    "Resource",
     "Skip",
     "Source",
+    "TimeoutExceededError",
     "Unavailable",
 ]

@@ -81,12 +81,12 @@ class Transport:
                 connector=aiohttp.TCPConnector(limit=0),
             )
         url = f"{self.url}/api/v1/{'/'.join(quote(step, safe='') for step in path)}"
-        params = {name: _as_text(value) for name, value in (query or {}).items() if value is not None}
         headers = dict(headers or {}) | (
             {"Idempotency-Key": quote(idempotency_key, safe=":/")} if idempotency_key else {}
         )
+        params = [(name, _as_text(each)) for name, value in (query or {}).items() for each in _as_many(value)]
         if body is not None and not isinstance(body, aiohttp.FormData):
-            body, headers["Content-Type"] = encode(body), "application/json"
+            body, headers["Content-Type"] = body if isinstance(body, bytes) else encode(body), "application/json"
         try:
             async with self._session.request(method, url, params=params, data=body, headers=headers) as response:
                 if response.content_type == "application/problem+json":
@@ -97,6 +97,10 @@ class Transport:
                 yield response
         except (aiohttp.ClientError, TimeoutError) as error:
             raise UnreachableError(f"the API at {self.url} (ANABRANCH_URL): {describe(error)}") from error
+
+
+def _as_many(value: Any) -> Any:
+    return () if value is None else value if type(value) in (list, tuple, set) else [value]
 
 
 def _as_text(value: object) -> str:

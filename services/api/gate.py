@@ -3,16 +3,15 @@
 import hmac
 from codecs import BOM_UTF8
 from contextlib import suppress
-from typing import Any
 
 from fastapi import Request
-from pydantic_core import from_json
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ...schemas.access import FIRST_ADMIN, Caller
-from ...schemas.errors import AnabranchError, InvalidError, TooLargeError, UnauthorizedError, UnreachableError
-from ...schemas.limits import BODY_BYTES, JSON_DEPTH
+from ...schemas.errors import AnabranchError, TooLargeError, UnauthorizedError, UnreachableError
+from ...schemas.json_text import check_json
+from ...schemas.limits import BODY_BYTES
 from ...store import audit
 from .problems import problem_for
 from .state import ApiState
@@ -36,7 +35,7 @@ class Gate:
             # Every body but an upload is JSON, whatever it is sent as: `curl -d` calls it a form.
             if body and not request.headers.get("content-type", "").startswith("multipart/form-data"):
                 request.state.json = body = body.removeprefix(BOM_UTF8)
-                _check_json(body)
+                check_json(body, "the body")
                 others = [header for header in scope["headers"] if header[0] != b"content-type"]
                 scope["headers"] = [*others, (b"content-type", b"application/json")]
         except AnabranchError as error:
@@ -78,21 +77,3 @@ async def _read_body(request: Request) -> bytes:
         if len(body) > BODY_BYTES:
             raise too_large
     return bytes(body)
-
-
-def _check_json(content: bytes) -> None:
-    too_deep = InvalidError(f"the body is nested deeper than the limit of {JSON_DEPTH} levels")
-    try:
-        level: list[Any] = [from_json(content, allow_inf_nan=False)]
-    except ValueError as error:
-        raise too_deep if "recursion" in str(error) else InvalidError(f"the body is not JSON: {error}") from None
-    if content.count(b"[") + content.count(b"{") <= JSON_DEPTH:
-        return
-    for _ in range(JSON_DEPTH):
-        level = [child for each in level for child in _children(each) if type(child) in (dict, list)]
-    if level:
-        raise too_deep
-
-
-def _children(value: Any) -> Any:
-    return value.values() if hasattr(value, "values") else value if hasattr(value, "append") else ()

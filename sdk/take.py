@@ -1,0 +1,96 @@
+"""The resources of one take, while a block works on them."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
+
+from ..schemas.errors import AnabranchError, LeaseLostError
+from ..schemas.queues import FOR_EVER, Outcome, Resource, Taken
+
+if TYPE_CHECKING:
+    from .queues import QueueCalls
+
+log = logging.getLogger("anabranch")
+Resources: TypeAlias = Resource | str | Iterable[Resource | str]
+"""One or many, as resources or as ids."""
+
+
+def ids_of(resources: Resources | None) -> list[str] | None:
+    if resources is None:
+        return None
+    many = [resources] if isinstance(resources, Resource | str) else resources
+    return [each.id if isinstance(each, Resource) else each for each in many]
+
+
+class Take:
+    """Each method acts on the resources that it is given, or on all that are neither finished nor given back."""
+
+    def __init__(self, client: "QueueCalls", queue: str, taken: Taken) -> None:
+        self.items = taken.items
+        self.lease = taken.lease or ""
+        self.lost = False
+        """True once the lease is known to have ended: others may have the resources, so stop working on them."""
+        self._client, self._queue, self._lease_ms = client, queue, taken.lease_ms
+        self._open = {each.id: each for each in taken.items}
+        self._unconfirmed: set[str] = set()
+
+    async def finish(
+        self, resources: Resources | None = None, *, status: Outcome = "processed", result: Any = None
+    ) -> None:
+        if ids := self._close(resources):
+            # Their work is done, so they must not be given back even if this call fails.
+            self._unconfirmed.update(ids)
+            await self._client.finish_resources(self._queue, self.lease, ids, status=status, result=result)
+            self._unconfirmed.difference_update(ids)
+
+    async def give_back(self, resources: Resources | None = None) -> None:
+        if ids := self._close(resources):
+            # Unnamed, those that an operator has changed since are passed over and do not hold up the rest.
+            named = None if resources is None and not self._unconfirmed else ids
+            await self._client.give_back_resources(self._queue, self.lease, named)
+
+    async def unlock(self, resources: Resources | None = None) -> None:
+        if self._open:
+            await self._client.unlock_resources(self._queue, self.lease, resources)
+
+    @asynccontextmanager
+    async def held(self) -> AsyncGenerator[Self]:
+        keeper = asyncio.create_task(self._keep_lease())
+        try:
+            yield self
+        except BaseException:
+            try:
+                await self.give_back()
+            except AnabranchError as error:
+                log.warning("resources of %s were not given back, and wait for their lease: %s", self._queue, error)
+            raise
+        else:
+            await self._leave()
+        finally:
+            keeper.cancel()
+
+    async def _leave(self) -> None:
+        # Nobody can tell whether their work was done, so they are neither finished nor handed out again.
+        if working := [each.id for each in self._open.values() if each.status == "in_progress"]:
+            log.warning("%d resources of %s were not finished, and wait for their lease", len(working), self._queue)
+        else:
+            await self.give_back()
+
+    def _close(self, resources: Resources | None) -> list[str]:
+        ids = ids_of(self._open if resources is None else resources) or []
+        for each in ids:
+            self._open.pop(each, None)
+        return ids
+
+    async def _keep_lease(self) -> None:
+        while self._lease_ms != FOR_EVER and (self._open or self._unconfirmed):
+            await asyncio.sleep(self._lease_ms / 3000)
+            try:
+                await self._client.extend_lease(self._queue, self.lease)
+            except AnabranchError as error:
+                if error.code == LeaseLostError.code:
+                    self.lost = bool(self._open)
+                    return
+                log.warning("a lease on %s was not extended: %s", self._queue, error)

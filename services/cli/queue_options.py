@@ -1,0 +1,39 @@
+"""What the commands of `anabranch queues` have in common."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from .remote import print_table
+
+if TYPE_CHECKING:
+    from ...schemas.queues import Resource
+
+Status = Annotated[str | None, typer.Option(help="new, in_progress, processed or error.")]
+Tags = Annotated[list[str] | None, typer.Option(help="Any of them matches; may be repeated.")]
+Ids = Annotated[list[str], typer.Argument(help="Ids of resources.")]
+
+
+def given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def parse_json(text: str, option: str) -> Any:
+    import json
+
+    from ...schemas.json_text import check_json
+
+    check_json(text.encode(errors="surrogateescape"), option)
+    return json.loads(text)
+
+
+def print_resources(reply: object, resources: Iterable["Resource"], *, as_json: bool) -> None:
+    """Prints a table of the resources, or with `as_json` the reply that they came in."""
+    from ...schemas.resource_files import exact_json
+
+    if as_json:
+        return print(exact_json(reply).decode())
+    shown = [replace(each, value=exact_json(each.value).decode()) for each in resources]
+    return print_table(shown, ["id", "status", "priority", "attempts", "reference", "tags", "value"], as_json=False)

@@ -1,0 +1,14 @@
+"""The upkeep of resource queues."""
+
+from functools import partial
+
+from ...store import resource_leases
+from ...streams.supervision import Loop, every
+from ..platform import Platform
+
+
+def loops(platform: Platform) -> dict[str, Loop]:
+    return {
+        "ending_resource_leases": every(1, partial(resource_leases.end_overdue_leases, platform.database)),
+        "purging_finished_resources": every(5, partial(resource_leases.purge_finished, platform.database)),
+    }

@@ -1,0 +1,89 @@
+"""What the statements on resources share: columns, conditions, and the forms of ids."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from functools import lru_cache
+from typing import Any
+from uuid import UUID
+
+from msgspec import Raw
+
+from ..schemas.queue_requests import BOUNDS, Conditions
+from ..schemas.queues import Resource
+from ..schemas.values import to_micros, to_time
+from .database import Row
+
+COLUMNS = """
+    id, value, tags, status, priority, reference, attempts, created, updated, available, expires, result, abandoned,
+    read_lock is not null as lock_read, write_lock is not null as lock_write
+"""
+SIZE = "octet_length(value) + coalesce(octet_length(result), 0)"
+TAKEABLE = """
+    read_lock is null and (available is null or available <= (select anabranch.clock()))
+    and (expires is null or expires > (select anabranch.clock()))
+"""
+
+# Resources that were added or taken together share their times.
+_time = lru_cache(maxsize=256)(to_time)
+
+
+def fields(row: Row) -> tuple[Any, ...]:
+    """The fields of a `Resource`, from `COLUMNS`. The value and the result stay the JSON that came."""
+    number, value, tags, status, priority, reference, attempts, created, updated, available, expires, result = row[:12]
+    return (
+        str(number),
+        Raw(value),
+        tags,
+        status,
+        priority,
+        reference,
+        attempts,
+        _time(created),
+        _time(updated),
+        None if available is None else _time(available),
+        None if expires is None else _time(expires),
+        result and Raw(result),
+        *row[12:15],
+    )
+
+
+def read_resource(row: Row) -> Resource:
+    return Resource(*fields(row))
+
+
+def to_column(value: Any) -> Any:
+    return to_micros(value) if isinstance(value, datetime) else value
+
+
+def id_number(text: str) -> int:
+    """What is no id of ours becomes 0, which no resource has."""
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 19 and text[0] != "0" else 0
+
+
+def lease_uuid(text: str | None) -> UUID:
+    """What is no lease of ours becomes one that no take has."""
+    try:
+        return UUID(text or "")
+    except ValueError:
+        return UUID(int=0)
+
+
+class Arguments(list[Any]):
+    """The arguments of a statement that is being put together."""
+
+    def mark(self, value: Any) -> str:
+        self.append(to_column(value))
+        return f"${len(self)}"
+
+    def filters(self, conditions: Conditions) -> dict[str, str]:
+        """The SQL for each column that the conditions narrow, but for the status."""
+        found = {"tags": f"tags && {self.mark(conditions.tags)}::text[]"} if conditions.tags else {}
+        for column, names in BOUNDS.items():
+            bounds = zip((">=", "<="), (getattr(conditions, name) for name in names), strict=True)
+            if terms := [f"{column} {sign} {self.mark(bound)}" for sign, bound in bounds if bound is not None]:
+                found[column] = all_of(terms)
+        return found
+
+
+def all_of(terms: Iterable[str]) -> str:
+    return " and ".join(terms)

@@ -1,0 +1,156 @@
+"""Taking resources: the search, the claim, and the repeat of a take that has a key."""
+
+from collections.abc import Callable
+from itertools import accumulate
+from uuid import UUID, uuid4
+
+from ..schemas.errors import LeaseLostError, TooLargeError
+from ..schemas.queue_requests import TakeRequest
+from ..schemas.queues import REPLY_BYTES, TAKE_ITEMS, Taken
+from ..schemas.values import to_time
+from .database import Connection, Database, Row
+from .idempotency import Key, once
+from .queue_news import announce
+from .queues import StoredQueue, locked
+from .resource_rows import COLUMNS, SIZE, TAKEABLE, Arguments, all_of, read_resource
+
+_HEAD_ROWS = 500
+"""How far a narrowed search reads in the order of its sort before it turns to the index of its condition."""
+
+_LEASE = """
+    insert into anabranch.resource_leases (queue, resources, id, lease_ms, origin, remaining, created, expires)
+    values ($1, $2, $3, $4, $5, cardinality($2::bigint[]), anabranch.clock(),
+        anabranch.clock() + nullif($4::bigint, -1) * 1000)
+    returning expires
+"""
+_SET_STATUS = """
+    status = '{0}', updated = (select anabranch.clock()), attempts = attempts + ('{0}' = 'in_progress')::integer,
+    abandoned = false, holder = $3, settled = false
+"""
+# What is in progress stays with the take that made it so.
+_KEEP_STATUS = "holder = case when status = 'in_progress' then holder else $3 end, settled = false"
+_LIVE_LEASE = """
+    select resources, lease_ms, expires from anabranch.resource_leases
+    where queue = $1 and id = $2 and (expires is null or expires > anabranch.clock())
+"""
+_STILL_HELD = f"""
+    select {COLUMNS} from anabranch.resources
+    where queue = $1 and id = any($2) and ($4 or $3 in (holder, read_lock, write_lock))
+"""
+
+
+class _NothingTakenError(Exception):
+    """Rolls the transaction back, and the idempotency key with it."""
+
+
+async def take(
+    database: Database,
+    queue: StoredQueue,
+    request: TakeRequest,
+    key: Key | None = None,
+    wanted: Callable[[], bool] = lambda: True,
+) -> Taken | None:
+    """One try. It takes nothing if the rule is not met, or if `wanted` is false just before the commit."""
+    lease_ms = request.lease_ms or queue.info.lease_ms
+    if request.count == 0 and request.rule != "all":
+        return Taken(None, lease_ms, None, [])
+    # Skipping the rows that another take has locked is right only if that take is sure to remove them,
+    # and this one is content with the rest.
+    alone = request.rule != "at_most" or request.set_status in (None, request.status)
+    taken: Taken | None = None
+
+    async def claim() -> bytes:
+        nonlocal taken
+        lease = uuid4()
+        taken = await _claim(connection, queue.id, request, lease, lease_ms)
+        return lease.bytes
+
+    try:
+        async with locked(database, queue.id, alone=alone) as connection:
+            lease = await once(connection, key, claim)
+            taken = taken or await _repeat(connection, queue.id, request, UUID(bytes=lease))
+            if not wanted():
+                raise _NothingTakenError
+    except _NothingTakenError:
+        return None
+    return taken
+
+
+async def _claim(connection: Connection, queue: int, request: TakeRequest, lease: UUID, lease_ms: int) -> Taken:
+    ids = _apply_rule(request, await _search(connection, queue, request))
+    changes = _SET_STATUS.format(request.set_status) if request.set_status else _KEEP_STATUS
+    changes += ", read_lock = $3" * request.lock_read + ", write_lock = $3" * request.lock_write
+    # One statement, so that `updated` equals the lease's `created` until somebody else changes the resource.
+    statement = f"""
+        with lease as ({_LEASE})
+        update anabranch.resources set {changes} where queue = $1 and id = any($2)
+        returning {COLUMNS}, (select expires from lease)
+    """
+    rows = await connection.fetch(statement, queue, ids, lease, lease_ms, request.status)
+    if request.set_status == "new":
+        await announce(connection, queue)
+    return _taken(lease, lease_ms, rows[0][-1], ids, rows)
+
+
+def _apply_rule(request: TakeRequest, found: list[Row]) -> list[int]:
+    if len(found) < (request.count if request.rule == "exactly" else 1):
+        raise _NothingTakenError
+    fitting = sum(size <= REPLY_BYTES for size in accumulate(row[1] for row in found[:TAKE_ITEMS]))
+    if fitting < len(found) and request.rule != "at_most":
+        raise TooLargeError(
+            f"more match than one take may return ({TAKE_ITEMS:,} resources, {REPLY_BYTES:,} bytes), "
+            "so nothing was taken: narrow the conditions, or use the rule `at_most`"
+        )
+    return [row[0] for row in found[:fitting]]
+
+
+async def _search(connection: Connection, queue: int, request: TakeRequest) -> list[Row]:
+    """Locks the first matches, and returns the id and the size of each."""
+    limit = TAKE_ITEMS + 1 if request.rule == "all" else min(request.count, TAKE_ITEMS)
+    arguments = Arguments([queue, limit])
+    filters = arguments.filters(request)
+    column = request.sort.removeprefix("-").removesuffix("_at")
+    order = f"order by {column}{' desc' * request.sort.startswith('-')}, id"
+    scope = f"queue = $1 and status = '{request.status}'"
+    matches = all_of([TAKEABLE, *filters.values(), *["write_lock is null"] * request.writes])
+    if request.status != "new" or not filters.keys() - {column}:
+        plain = f"select id, {SIZE} from anabranch.resources where {scope} and {matches} {order} limit $2"
+        return await connection.fetch(f"{plain} for update skip locked", *arguments)
+
+    # The planner cannot tell a rare tag or range from a common one, and the wrong guess reads the whole queue.
+    # What is common shows at the head of the queue; what does not is found through its own index.
+    await connection.execute("set local plan_cache_mode = force_custom_plan")
+    on_order = all_of([scope, *[filters[column] for _ in filters.keys() & {column}]])
+    head = f"select * from anabranch.resources where {on_order} {order} limit {_HEAD_ROWS} + 10 * $2::bigint"
+    indexed = all_of([scope, *filters.values()])
+    if request.tags:
+        keys = f"anabranch.tag_keys($1, ${arguments.index(request.tags) + 1}::text[])"
+        indexed = f"status = 'new' and tags <> '{{}}' and anabranch.tag_keys(queue, tags) && {keys}"
+    found: list[Row] = []
+    for source in head, f"select * from anabranch.resources where {indexed} offset 0":
+        # The status is compared as text so that the primary key is the only index that the recheck can use.
+        statement = f"""
+            select held.* from (select id as candidate from ({source}) as source where {matches} {order}) as sorted,
+            lateral (
+                select id, {SIZE} from anabranch.resources
+                where queue = $1 and id = candidate and status::text = 'new' and {matches} for update skip locked
+            ) as held limit $2
+        """
+        if len(found := await connection.fetch(statement, *arguments)) == limit:
+            break
+    return found
+
+
+async def _repeat(connection: Connection, queue: int, request: TakeRequest, lease: UUID) -> Taken:
+    if known := await connection.fetchrow(_LIVE_LEASE, queue, lease):
+        ids, only_looked = known["resources"], not (request.writes or request.lock_read)
+        rows = await connection.fetch(_STILL_HELD, queue, ids, lease, only_looked)
+        if len(rows) == len(ids):
+            return _taken(lease, known["lease_ms"], known["expires"], ids, rows)
+    raise LeaseLostError("the take with this Idempotency-Key no longer holds its resources")
+
+
+def _taken(lease: UUID, lease_ms: int, expires: int | None, ids: list[int], rows: list[Row]) -> Taken:
+    by_id = {row[0]: row for row in rows}
+    items = [read_resource(by_id[number]) for number in ids]
+    return Taken(lease.hex, lease_ms, None if expires is None else to_time(expires), items)
