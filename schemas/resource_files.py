@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 from pydantic import ValidationError
+from pydantic_core import from_json
 
 from .errors import AnabranchError, InvalidError
 from .json_text import check_json
@@ -118,10 +119,10 @@ def _from_line(line: str, reading: Reading) -> Fields:
     given = msgspec.json.decode(whole, type=dict[str, msgspec.Raw]) if line.startswith("{") else {}
     fields: Fields = {}
     if reading.reference:
-        fields["reference"] = _reference(msgspec.json.decode(given.get(reading.reference, b"null")), reading)
+        fields["reference"] = _reference(from_json(bytes(given.get(reading.reference, b"null"))), reading)
     if reading.plain or not given:
         return fields | {"value": whole}
-    named = {name: msgspec.json.decode(given.pop(name)) for name in ATTRIBUTES if name in given}
+    named = {name: from_json(bytes(given.pop(name))) for name in ATTRIBUTES if name in given}
     if "value" in given and (others := sorted(given.keys() - {"value"})):
         raise InvalidError(f"{others[0]!r} is no attribute of a resource: give --plain if the whole line is the value")
     return named | fields | {"value": given.get("value", given)}
@@ -183,7 +184,7 @@ def _from_row(names: list[str], cells: list[str], reading: Reading) -> Fields:
 
 def _tags(cell: str) -> Any:
     if cell.startswith('["'):
-        return msgspec.json.decode(_json(cell, "the list of tags"))
+        return from_json(bytes(_json(cell, "the list of tags")))
     return [tag for each in re.split(r"[,;\n]", cell) if (tag := each.strip())]
 
 
