@@ -49,10 +49,11 @@ class Database:
             raise UnreachableError(f"PostgreSQL (ANABRANCH_DATABASE) does not answer: {describe(error)}") from error
 
     @asynccontextmanager
-    async def transaction(self) -> AsyncGenerator[Connection]:
+    async def transaction(self, opening: str = "") -> AsyncGenerator[Connection]:
+        """`opening` is SQL to run first, in the same round trip as the `begin`."""
         async with self.connection() as connection:
-            await connection.execute(_BEGIN)
             try:
+                await connection.execute(f"{_BEGIN}; {opening}")
                 yield connection
             except BaseException:
                 with contextlib.suppress(*_OUTAGES, asyncpg.InterfaceError):

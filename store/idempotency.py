@@ -16,6 +16,10 @@ _CLAIM = """
     insert into anabranch.idempotency_keys (key, fingerprint) select * from unnest($1::bytea[], $2::bytea[]) order by 1
     on conflict do nothing
 """
+_SETTLE = """
+    insert into anabranch.idempotency_keys (key, fingerprint, reply) values ($1, $2, $3)
+    on conflict do nothing returning true
+"""
 _READ = "select key, fingerprint, reply from anabranch.idempotency_keys where key = any($1)"
 _SAVE = """
     with ended as (select * from unnest($1::bytea[], $2::bytea[]) as ended (key, reply)), refused as (
@@ -46,6 +50,17 @@ async def once(connection: Connection, key: Key | None, create: Callable[[], Awa
     if isinstance(reply, AnabranchError):
         raise reply
     return reply
+
+
+async def settle(connection: Connection, key: Key | None, reply: bytes) -> bytes:
+    """`once` in one round trip, for a reply that is known before the work. The work is due if that reply comes back."""
+
+    async def create() -> bytes:
+        return reply
+
+    if key is None or await connection.fetchval(_SETTLE, *key, reply):
+        return reply
+    return await once(connection, key, create)
 
 
 async def once_each(

@@ -1,8 +1,8 @@
 """Queues: finding one for a caller, its settings, its counts, and the lock that orders work on it."""
 
 import re
-from collections.abc import AsyncGenerator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, get_args
 
 from ..schemas.access import DEFAULT_DEPARTMENT, Caller
@@ -60,7 +60,8 @@ _DELETE = """
     delete from anabranch.queues where id = $1
 """
 # With sorting off, a search follows the index of its order even while the statistics say that the queue is empty.
-_LOCK = "select pg_advisory_xact_lock{}(hashtext('anabranch.queue'), $1), set_config('enable_sort', 'off', true)"
+_LOCK = "set local enable_sort = off; select pg_advisory_xact_lock{}(hashtext('anabranch.queue'), {:d})"
+_SHARED = f"set local plan_cache_mode = force_generic_plan; {_LOCK}"
 
 
 class StoredQueue(NamedTuple):
@@ -70,16 +71,13 @@ class StoredQueue(NamedTuple):
     """Whether it has a lease that has ended and has not been cleared away yet."""
 
 
-@asynccontextmanager
-async def locked(database: Database, queue: int, *, alone: bool) -> AsyncGenerator[Connection]:
+def locked(database: Database, queue: int, *, alone: bool) -> AbstractAsyncContextManager[Connection]:
     """A transaction on one queue.
 
     Adds, plain takes and holders' writes run side by side, each on rows of its own. Whatever must see the
     queue stand still, or writes to rows that others hold, runs alone; so no two wait for each other's rows.
     """
-    async with database.transaction() as connection:
-        await connection.execute(_LOCK.format("" if alone else "_shared"), queue)
-        yield connection
+    return database.transaction(_LOCK.format("", queue) if alone else _SHARED.format("_shared", queue))
 
 
 async def find_queue(database: Database, caller: Caller, name: str, right: Right = "see") -> StoredQueue:

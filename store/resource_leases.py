@@ -1,7 +1,5 @@
 """What a take does with its lease, and what happens when the lease ends."""
 
-from collections.abc import Collection
-from uuid import UUID
 
 from ..schemas.access import PLATFORM, Caller
 from ..schemas.errors import LeaseLostError
@@ -18,11 +16,28 @@ _PURGE_ROWS = 10_000
 # In the statements on resources, $1 is the queue, $2 the ids and $3 the lease.
 _THOSE = "queue = $1 and id = any($2)"
 _UNLOCKED = "read_lock = nullif(read_lock, $3), write_lock = nullif(write_lock, $3)"
+_LOCKED = "$3 in (read_lock, write_lock)"
 _WORKING = "status = 'in_progress' and holder = $3"
 
-_HOLD = """
-    select origin, remaining, case when $3 then resources end as resources from anabranch.resource_leases
-    where queue = $1 and id = $2 for update
+# Runs a statement under a lease, which it locks first. Without ids, the statement is given all of the lease's.
+# It needs that many `leases` (0 for a late write), and if it `releases`, the lease ends with its last resource.
+_UNDER_LEASE = """
+    with lease as materialized (
+        select origin, remaining, resources from anabranch.resource_leases where queue = $1 and id = $3 for update
+    ), done as (
+        update anabranch.resources set {changes}
+        where queue = $1 and id = any(coalesce($2, (select resources from lease))::bigint[])
+            and (select count(*) from lease) >= {leases} and ({condition})
+        returning id
+    ), rest as (
+        select remaining - (select count(*) from done) as resources from lease where {releases}
+    ), counted as (
+        update anabranch.resource_leases set remaining = (select resources from rest)
+        where id = $3 and (select resources from rest) > 0
+    ), ended as (
+        delete from anabranch.resource_leases where id = $3 and (select resources from rest) <= 0
+    )
+    select exists (select from lease), array(select id from done)
 """
 _EXTEND = """
     update anabranch.resource_leases
@@ -30,27 +45,29 @@ _EXTEND = """
     where queue = $1 and id = $2 and (expires is null or expires > anabranch.clock())
     returning lease_ms, expires
 """
-_FINISH = f"""
-    with done as (
-        update anabranch.resources
-        set status = $4, result = $5, updated = (select anabranch.clock()), abandoned = false,
-            holder = $3, settled = true, {_UNLOCKED}
-        where {_THOSE} and (write_lock = $3 or (write_lock is null and holder = $3 and not settled)) returning id
-    ) select array(select id from done)
-"""
-_FINISHED_BEFORE = (
-    f"select id from anabranch.resources where {_THOSE} and holder = $3 and settled and status::text = $4"
+_FINISH = _UNDER_LEASE.format(
+    changes=f"""status = $4, result = $5, updated = (select anabranch.clock()), abandoned = false,
+        holder = $3, settled = true, {_UNLOCKED}""",
+    condition="write_lock = $3 or (write_lock is null and holder = $3 and not settled)",
+    leases=0,
+    releases=True,
 )
-# A resource that another take has write-locked cannot change status, so it waits for the end of the lease.
-_GIVE_BACK = f"""
-    update anabranch.resources
-    set status = case when {_WORKING} then $4 else status end,
-        updated = case when {_WORKING} then anabranch.clock() else updated end, holder = nullif(holder, $3), {_UNLOCKED}
-    where {_THOSE} and ($3 in (read_lock, write_lock) or (holder = $3 and not settled))
-        and not coalesce({_WORKING} and write_lock <> $3, false)
-    returning id
+_FINISHED_BEFORE = f"""
+    select id from anabranch.resources where {_THOSE} and holder = $3 and settled and status::text = $4
 """
-_UNLOCK = f"update anabranch.resources set {_UNLOCKED} where {_THOSE} and $3 in (read_lock, write_lock) returning id"
+# A resource that another take has write-locked cannot change status, so it waits for the end of the lease.
+_GIVE_BACK = _UNDER_LEASE.format(
+    changes=f"""
+        status = case when {_WORKING} then coalesce((select nullif(origin, 'in_progress') from lease), 'new')
+            else status end,
+        updated = case when {_WORKING} then anabranch.clock() else updated end, holder = nullif(holder, $3),
+        {_UNLOCKED}""",
+    condition=f"({_LOCKED} or (holder = $3 and not settled)) and not coalesce({_WORKING} and write_lock <> $3, false)",
+    leases=1,
+    releases=True,
+)
+_UNLOCK = _UNDER_LEASE.format(changes=_UNLOCKED, condition=_LOCKED, leases=1, releases=False)
+_LIFT_LOCKS = f"update anabranch.resources set {_UNLOCKED} where {_THOSE} and {_LOCKED}"
 _HELD = f"select id from anabranch.resources where {_THOSE} and holder = $3"
 _END_LEASES = """
     delete from anabranch.resource_leases where queue = $1 and expires <= anabranch.clock()
@@ -87,31 +104,27 @@ async def extend(database: Database, queue: StoredQueue, request: Extend) -> Lea
 async def finish(database: Database, queue: StoredQueue, request: Finish, result: bytes | None) -> list[str]:
     """Finishes all or none. Saying the same again changes nothing, so a finish whose reply was lost may be repeated."""
     async with locked(database, queue.id, alone=False) as connection:
-        take = await _Take.hold(connection, queue, request, late=True)
-        done = set(await connection.fetchval(_FINISH, *take.arguments, request.status, result))
-        await take.count_off(len(done))
-        if request.ids is not None and len(done) < len(take.ids):
-            done |= await take.run(_FINISHED_BEFORE, request.status)
-        return take.confirm(done)
+        write = _Write(connection, queue, request)
+        await write.run(_FINISH, request.status, result, late=True)
+        return await write.confirm(_FINISHED_BEFORE, request.status)
 
 
 async def give_back(database: Database, queue: StoredQueue, request: Release) -> list[str]:
     """Unlocks, and returns what is in progress to the status that it was taken from."""
     async with locked(database, queue.id, alone=True) as connection:
-        take = await _Take.hold(connection, queue, request)
-        done = await take.run(_GIVE_BACK, "new" if take.origin == "in_progress" else take.origin)
-        await take.count_off(len(done))
+        write = _Write(connection, queue, request)
+        await write.run(_GIVE_BACK)
         await announce(connection, queue.id)
-        return take.confirm(done)
+        return await write.confirm()
 
 
 async def unlock(database: Database, queue: StoredQueue, request: Release) -> list[str]:
     """Lifts the take's locks, and leaves the status and the lease as they are."""
     async with locked(database, queue.id, alone=True) as connection:
-        take = await _Take.hold(connection, queue, request)
-        done = await take.run(_UNLOCK)
+        write = _Write(connection, queue, request)
+        await write.run(_UNLOCK)
         await announce(connection, queue.id)
-        return take.confirm(done if request.ids is None else done | await take.run(_HELD))
+        return await write.confirm(_HELD)
 
 
 async def end_overdue_leases(database: Database) -> int:
@@ -140,48 +153,34 @@ async def _end_leases(database: Database, queue: StoredQueue) -> None:
         ended = await connection.fetch(_END_LEASES, queue.id)
         attempts = queue.info.max_attempts
         await connection.executemany(_ABANDON, [(queue.id, ids, lease, attempts, at) for ids, lease, at in ended])
-        await connection.executemany(_UNLOCK, [(queue.id, ids, lease) for ids, lease, _ in ended])
+        await connection.executemany(_LIFT_LOCKS, [(queue.id, ids, lease) for ids, lease, _ in ended])
         await announce(connection, queue.id)
 
 
-class _Take:
-    """A lease, locked for the transaction, and the resources that a request names under it."""
+class _Write:
+    """A change under a lease: to all the resources that the request names, or to none."""
 
-    def __init__(self, connection: Connection, queue: int, lease: UUID, named: list[str] | None) -> None:
-        self._connection, self._lease, self._named = connection, lease, named
-        self._remaining = 0
-        self.origin = "new"
-        self.ids = list({id_number(each) for each in named or ()})
-        self.arguments = queue, self.ids, lease
+    def __init__(self, connection: Connection, queue: StoredQueue, request: Release) -> None:
+        self._connection, self._done = connection, set[int]()
+        self._named = {id_number(each): each for each in request.ids or ()}
+        self._ids = None if request.ids is None else list(self._named)
+        self._arguments = queue.id, self._ids, lease_uuid(request.lease)
 
-    @classmethod
-    async def hold(cls, connection: Connection, queue: StoredQueue, request: Release, *, late: bool = False) -> "_Take":
+    async def run(self, statement: str, *more: object, late: bool = False) -> None:
         """With `late`, named resources may be written even though the lease has ended."""
-        self = cls(connection, queue.id, lease_uuid(request.lease), request.ids)
-        if row := await connection.fetchrow(_HOLD, queue.id, self._lease, request.ids is None):
-            self.origin, self._remaining = row["origin"], row["remaining"]
-            self.ids += row["resources"] or ()
-        elif not late or request.ids is None:
+        [(alive, done)] = await self._connection.fetch(statement, *self._arguments, *more)
+        if not alive and (self._ids is None or not late):
             raise _ended()
-        return self
+        self._done.update(done)
 
-    async def run(self, statement: str, *more: object) -> set[int]:
-        return {row[0] for row in await self._connection.fetch(statement, *self.arguments, *more)}
-
-    async def count_off(self, released: int) -> None:
-        """A lease ends with the last of its resources."""
-        if released < self._remaining:
-            statement = "update anabranch.resource_leases set remaining = remaining - $2 where id = $1"
-            await self._connection.execute(statement, self._lease, released)
-        else:
-            await self._connection.execute("delete from anabranch.resource_leases where id = $1", self._lease)
-
-    def confirm(self, done: Collection[int]) -> list[str]:
-        if self._named and len(done) < len(self.ids):
-            lost = [each for each in self._named if id_number(each) not in done]
+    async def confirm(self, already_so: str | None = None, *more: object) -> list[str]:
+        """`already_so` is a query for the resources that needed no change."""
+        if already_so and len(self._done) < len(self._named):
+            self._done.update(row[0] for row in await self._connection.fetch(already_so, *self._arguments, *more))
+        if lost := [text for number, text in self._named.items() if number not in self._done]:
             shown = ", ".join(lost[:20]) + (f" and {len(lost) - 20} more" if len(lost) > 20 else "")
             raise LeaseLostError(f"this take does not hold {shown}, or another has a write lock; nothing was changed")
-        return [str(number) for number in sorted(done)]
+        return [str(number) for number in sorted(self._done)]
 
 
 def _ended() -> LeaseLostError:

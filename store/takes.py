@@ -9,7 +9,7 @@ from ..schemas.queue_requests import TakeRequest
 from ..schemas.queues import REPLY_BYTES, TAKE_ITEMS, Taken
 from ..schemas.values import to_time
 from .database import Connection, Database, Row
-from .idempotency import Key, once
+from .idempotency import Key, settle
 from .queue_news import announce
 from .queues import StoredQueue, locked
 from .resource_rows import COLUMNS, SIZE, TAKEABLE, Arguments, all_of, read_resource
@@ -57,18 +57,13 @@ async def take(
     # Skipping the rows that another take has locked is right only if that take is sure to remove them,
     # and this one is content with the rest.
     alone = request.rule != "at_most" or request.set_status in (None, request.status)
-    taken: Taken | None = None
-
-    async def claim() -> bytes:
-        nonlocal taken
-        lease = uuid4()
-        taken = await _claim(connection, queue.id, request, lease, lease_ms)
-        return lease.bytes
-
+    lease = uuid4()
     try:
         async with locked(database, queue.id, alone=alone) as connection:
-            lease = await once(connection, key, claim)
-            taken = taken or await _repeat(connection, queue.id, request, UUID(bytes=lease))
+            if (first := UUID(bytes=await settle(connection, key, lease.bytes))) == lease:
+                taken = await _claim(connection, queue.id, request, lease, lease_ms)
+            else:
+                taken = await _repeat(connection, queue.id, request, first)
             if not wanted():
                 raise _NothingTakenError
     except _NothingTakenError:
