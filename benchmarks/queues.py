@@ -17,7 +17,7 @@ from workload import payload
 from anabranch.sdk import Client, TimeoutExceededError
 from anabranch.services.local.deployment import Deployment, deploy
 
-TAKERS_PER_WORKER = 2
+TAKERS_PER_WORKER = 8
 WAITERS = 1000
 SAMPLES = 40
 

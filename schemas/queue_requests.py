@@ -110,6 +110,14 @@ class TakeRequest(Conditions):
         return self.lock_write or self.set_status is not None
 
     @property
+    def needs_stillness(self) -> bool:
+        """Whether it must wait for other takes to end.
+
+        Skipping their rows is right only if they are sure to remove them, and this one is content with the rest.
+        """
+        return self.rule != "at_most" or self.set_status in (None, self.status)
+
+    @property
     def demand(self) -> str:
         """Equal for takes of which either all or none can be served at a given moment."""
         conditions = [getattr(self, name) for name in Conditions.model_fields]

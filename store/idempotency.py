@@ -18,7 +18,7 @@ _CLAIM = """
 """
 _SETTLE = """
     insert into anabranch.idempotency_keys (key, fingerprint, reply) values ($1, $2, $3)
-    on conflict do nothing returning true
+    on conflict do nothing returning key
 """
 _READ = "select key, fingerprint, reply from anabranch.idempotency_keys where key = any($1)"
 _SAVE = """
@@ -52,15 +52,10 @@ async def once(connection: Connection, key: Key | None, create: Callable[[], Awa
     return reply
 
 
-async def settle(connection: Connection, key: Key | None, reply: bytes) -> bytes:
-    """`once` in one round trip, for a reply that is known before the work. The work is due if that reply comes back."""
-
-    async def create() -> bytes:
-        return reply
-
-    if key is None or await connection.fetchval(_SETTLE, *key, reply):
-        return reply
-    return await once(connection, key, create)
+async def settle(connection: Connection, replies: Sequence[tuple[Key | None, bytes]]) -> bool:
+    """Stores replies that are known before the work, in one round trip. False unless every key was new."""
+    rows = sorted((*key, reply) for key, reply in replies if key)
+    return not rows or len(await connection.fetchmany(_SETTLE, rows)) == len(rows)
 
 
 async def once_each(

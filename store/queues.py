@@ -64,6 +64,10 @@ _LOCK = "set local enable_sort = off; select pg_advisory_xact_lock{}(hashtext('a
 _SHARED = f"set local plan_cache_mode = force_generic_plan; {_LOCK}"
 
 
+class ApartError(Exception):
+    """Requests that shared a transaction could not all be served alike. Nothing changed; run each alone."""
+
+
 class StoredQueue(NamedTuple):
     id: int
     info: Queue

@@ -1,5 +1,7 @@
 """What a take does with its lease, and what happens when the lease ends."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from ..schemas.access import PLATFORM, Caller
 from ..schemas.errors import LeaseLostError
@@ -8,7 +10,7 @@ from ..schemas.queues import Lease, Right
 from ..schemas.values import to_time
 from .database import Connection, Database
 from .queue_news import announce
-from .queues import StoredQueue, all_queues, find_queue, locked
+from .queues import ApartError, StoredQueue, all_queues, find_queue, locked
 from .resource_rows import id_number, lease_uuid
 
 _PURGE_ROWS = 10_000
@@ -87,6 +89,12 @@ _OLD = """
 """
 
 
+class Ending(NamedTuple):
+    request: Finish
+    result: bytes | None = None
+    """The request's result, as the JSON that came."""
+
+
 async def open_queue(database: Database, caller: Caller, name: str, right: Right = "see") -> StoredQueue:
     """The queue, with no ended lease left in force: nothing depends on when the dispatcher last looked."""
     queue = await find_queue(database, caller, name, right)
@@ -101,19 +109,24 @@ async def extend(database: Database, queue: StoredQueue, request: Extend) -> Lea
     raise _ended()
 
 
-async def finish(database: Database, queue: StoredQueue, request: Finish, result: bytes | None) -> list[str]:
-    """Finishes all or none. Saying the same again changes nothing, so a finish whose reply was lost may be repeated."""
+async def finish_each(database: Database, queue: StoredQueue, endings: Sequence[Ending]) -> list[list[str]]:
+    """Each finishes all or none. Saying the same again changes nothing, so one whose reply was lost may be repeated."""
     async with locked(database, queue.id, alone=False) as connection:
-        write = _Write(connection, queue, request)
-        await write.run(_FINISH, request.status, result, late=True)
-        return await write.confirm(_FINISHED_BEFORE, request.status)
+        writes = [_Write(connection, queue, each.request, each.request.status, each.result) for each in endings]
+        try:
+            await _run(connection, _FINISH, writes, late=True)
+            return [await write.confirm(_FINISHED_BEFORE, write.arguments[3]) for write in writes]
+        except LeaseLostError:
+            if len(writes) > 1:
+                raise ApartError from None
+            raise
 
 
 async def give_back(database: Database, queue: StoredQueue, request: Release) -> list[str]:
     """Unlocks, and returns what is in progress to the status that it was taken from."""
     async with locked(database, queue.id, alone=True) as connection:
         write = _Write(connection, queue, request)
-        await write.run(_GIVE_BACK)
+        await _run(connection, _GIVE_BACK, [write])
         await announce(connection, queue.id)
         return await write.confirm()
 
@@ -122,7 +135,7 @@ async def unlock(database: Database, queue: StoredQueue, request: Release) -> li
     """Lifts the take's locks, and leaves the status and the lease as they are."""
     async with locked(database, queue.id, alone=True) as connection:
         write = _Write(connection, queue, request)
-        await write.run(_UNLOCK)
+        await _run(connection, _UNLOCK, [write])
         await announce(connection, queue.id)
         return await write.confirm(_HELD)
 
@@ -160,27 +173,31 @@ async def _end_leases(database: Database, queue: StoredQueue) -> None:
 class _Write:
     """A change under a lease: to all the resources that the request names, or to none."""
 
-    def __init__(self, connection: Connection, queue: StoredQueue, request: Release) -> None:
-        self._connection, self._done = connection, set[int]()
-        self._named = {id_number(each): each for each in request.ids or ()}
-        self._ids = None if request.ids is None else list(self._named)
-        self._arguments = queue.id, self._ids, lease_uuid(request.lease)
-
-    async def run(self, statement: str, *more: object, late: bool = False) -> None:
-        """With `late`, named resources may be written even though the lease has ended."""
-        [(alive, done)] = await self._connection.fetch(statement, *self._arguments, *more)
-        if not alive and (self._ids is None or not late):
-            raise _ended()
-        self._done.update(done)
+    def __init__(self, connection: Connection, queue: StoredQueue, request: Release, *more: object) -> None:
+        self._connection, self._named = connection, {id_number(each): each for each in request.ids or ()}
+        self.ids = None if request.ids is None else list(self._named)
+        self.arguments = queue.id, self.ids, lease_uuid(request.lease), *more
+        self.done = set[int]()
 
     async def confirm(self, already_so: str | None = None, *more: object) -> list[str]:
         """`already_so` is a query for the resources that needed no change."""
-        if already_so and len(self._done) < len(self._named):
-            self._done.update(row[0] for row in await self._connection.fetch(already_so, *self._arguments, *more))
-        if lost := [text for number, text in self._named.items() if number not in self._done]:
+        if already_so and len(self.done) < len(self._named):
+            self.done.update(row[0] for row in await self._connection.fetch(already_so, *self.arguments[:3], *more))
+        if lost := [text for number, text in self._named.items() if number not in self.done]:
             shown = ", ".join(lost[:20]) + (f" and {len(lost) - 20} more" if len(lost) > 20 else "")
             raise LeaseLostError(f"this take does not hold {shown}, or another has a write lock; nothing was changed")
-        return [str(number) for number in sorted(self._done)]
+        return [str(number) for number in sorted(self.done)]
+
+
+async def _run(connection: Connection, statement: str, writes: Sequence[_Write], *, late: bool = False) -> None:
+    """With `late`, named resources may be written even though the lease has ended."""
+    # In the order of their leases, so that two batches never wait for each other.
+    writes = sorted(writes, key=lambda write: write.arguments[2])
+    rows = await connection.fetchmany(statement, [write.arguments for write in writes])
+    for write, (alive, done) in zip(writes, rows, strict=True):
+        if not alive and (write.ids is None or not late):
+            raise _ended()
+        write.done.update(done)
 
 
 def _ended() -> LeaseLostError:

@@ -1,7 +1,9 @@
 """Taking resources: the search, the claim, and the repeat of a take that has a key."""
 
-from collections.abc import Callable
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
 from itertools import accumulate
+from typing import NamedTuple
 from uuid import UUID, uuid4
 
 from ..schemas.errors import LeaseLostError, TooLargeError
@@ -9,9 +11,9 @@ from ..schemas.queue_requests import TakeRequest
 from ..schemas.queues import REPLY_BYTES, TAKE_ITEMS, Taken
 from ..schemas.values import to_time
 from .database import Connection, Database, Row
-from .idempotency import Key, settle
+from .idempotency import Key, once, settle
 from .queue_news import announce
-from .queues import StoredQueue, locked
+from .queues import ApartError, StoredQueue, locked
 from .resource_rows import COLUMNS, SIZE, TAKEABLE, Arguments, all_of, read_resource
 
 _HEAD_ROWS = 500
@@ -43,36 +45,43 @@ class _NothingTakenError(Exception):
     """Rolls the transaction back, and the idempotency key with it."""
 
 
-async def take(
-    database: Database,
-    queue: StoredQueue,
-    request: TakeRequest,
-    key: Key | None = None,
-    wanted: Callable[[], bool] = lambda: True,
-) -> Taken | None:
-    """One try. It takes nothing if the rule is not met, or if `wanted` is false just before the commit."""
+class Taker(NamedTuple):
+    key: Key | None = None
+    wanted: Callable[[], bool] = lambda: True
+    """Asked just before the commit."""
+
+
+async def take_each(
+    database: Database, queue: StoredQueue, request: TakeRequest, takers: Sequence[Taker]
+) -> Sequence[Taken | None]:
+    """One try, which gives None if the rule is not met. Takers may come together unless it `needs_stillness`."""
     lease_ms = request.lease_ms or queue.info.lease_ms
     if request.count == 0 and request.rule != "all":
-        return Taken(None, lease_ms, None, [])
-    # Skipping the rows that another take has locked is right only if that take is sure to remove them,
-    # and this one is content with the rest.
-    alone = request.rule != "at_most" or request.set_status in (None, request.status)
-    lease = uuid4()
+        return [Taken(None, lease_ms, None, [])] * len(takers)
+    leases = [uuid4() for _ in takers]
     try:
-        async with locked(database, queue.id, alone=alone) as connection:
-            if (first := UUID(bytes=await settle(connection, key, lease.bytes))) == lease:
-                taken = await _claim(connection, queue.id, request, lease, lease_ms)
+        async with locked(database, queue.id, alone=request.needs_stillness) as connection:
+            if await settle(connection, [(each.key, lease.bytes) for each, lease in zip(takers, leases, strict=True)]):
+                taken = await _claim(connection, queue.id, request, leases, lease_ms)
+            elif len(takers) == 1:
+                taken = [await _repeat(connection, queue.id, request, takers[0].key)]
             else:
-                taken = await _repeat(connection, queue.id, request, first)
-            if not wanted():
-                raise _NothingTakenError
+                raise ApartError
+            if not all(taker.wanted() for taker in takers):
+                raise _NothingTakenError if len(takers) == 1 else ApartError
     except _NothingTakenError:
-        return None
+        return [None] * len(takers)
     return taken
 
 
-async def _claim(connection: Connection, queue: int, request: TakeRequest, lease: UUID, lease_ms: int) -> Taken:
-    ids = _apply_rule(request, await _search(connection, queue, request))
+async def _claim(
+    connection: Connection, queue: int, request: TakeRequest, leases: list[UUID], lease_ms: int
+) -> list[Taken]:
+    most = TAKE_ITEMS + 1 if request.rule == "all" else min(request.count, TAKE_ITEMS)
+    ids = _apply_rule(request, await _search(connection, queue, request, most * len(leases)))
+    shares = [ids[first : first + most] for first in range(0, len(ids), most)]
+    if len(leases) > 1 and len(ids) < most * len(leases):
+        raise ApartError
     changes = _SET_STATUS.format(request.set_status) if request.set_status else _KEEP_STATUS
     changes += ", read_lock = $3" * request.lock_read + ", write_lock = $3" * request.lock_write
     # One statement, so that `updated` equals the lease's `created` until somebody else changes the resource.
@@ -81,16 +90,18 @@ async def _claim(connection: Connection, queue: int, request: TakeRequest, lease
         update anabranch.resources set {changes} where queue = $1 and id = any($2)
         returning {COLUMNS}, (select expires from lease)
     """
-    rows = await connection.fetch(statement, queue, ids, lease, lease_ms, request.status)
+    claims = list(zip(shares, leases, strict=True))
+    found = await connection.fetchmany(statement, [(queue, *claim, lease_ms, request.status) for claim in claims])
+    rows = {row[0]: row for row in found}
     if request.set_status == "new":
         await announce(connection, queue)
-    return _taken(lease, lease_ms, rows[0][-1], ids, rows)
+    return [_taken(lease, lease_ms, rows[share[0]][-1], share, rows) for share, lease in claims]
 
 
 def _apply_rule(request: TakeRequest, found: list[Row]) -> list[int]:
     if len(found) < (request.count if request.rule == "exactly" else 1):
         raise _NothingTakenError
-    fitting = sum(size <= REPLY_BYTES for size in accumulate(row[1] for row in found[:TAKE_ITEMS]))
+    fitting = bisect_right(list(accumulate(row[1] for row in found[:TAKE_ITEMS])), REPLY_BYTES)
     if fitting < len(found) and request.rule != "at_most":
         raise TooLargeError(
             f"more match than one take may return ({TAKE_ITEMS:,} resources, {REPLY_BYTES:,} bytes), "
@@ -99,9 +110,8 @@ def _apply_rule(request: TakeRequest, found: list[Row]) -> list[int]:
     return [row[0] for row in found[:fitting]]
 
 
-async def _search(connection: Connection, queue: int, request: TakeRequest) -> list[Row]:
+async def _search(connection: Connection, queue: int, request: TakeRequest, limit: int) -> list[Row]:
     """Locks the first matches, and returns the id and the size of each."""
-    limit = TAKE_ITEMS + 1 if request.rule == "all" else min(request.count, TAKE_ITEMS)
     arguments = Arguments([queue, limit])
     filters = arguments.filters(request)
     column = request.sort.removeprefix("-").removesuffix("_at")
@@ -136,16 +146,19 @@ async def _search(connection: Connection, queue: int, request: TakeRequest) -> l
     return found
 
 
-async def _repeat(connection: Connection, queue: int, request: TakeRequest, lease: UUID) -> Taken:
+async def _repeat(connection: Connection, queue: int, request: TakeRequest, key: Key | None) -> Taken:
+    async def forgotten() -> bytes:
+        return bytes(16)
+
+    lease = UUID(bytes=await once(connection, key, forgotten))
     if known := await connection.fetchrow(_LIVE_LEASE, queue, lease):
         ids, only_looked = known["resources"], not (request.writes or request.lock_read)
         rows = await connection.fetch(_STILL_HELD, queue, ids, lease, only_looked)
         if len(rows) == len(ids):
-            return _taken(lease, known["lease_ms"], known["expires"], ids, rows)
+            return _taken(lease, known["lease_ms"], known["expires"], ids, {row[0]: row for row in rows})
     raise LeaseLostError("the take with this Idempotency-Key no longer holds its resources")
 
 
-def _taken(lease: UUID, lease_ms: int, expires: int | None, ids: list[int], rows: list[Row]) -> Taken:
-    by_id = {row[0]: row for row in rows}
-    items = [read_resource(by_id[number]) for number in ids]
+def _taken(lease: UUID, lease_ms: int, expires: int | None, ids: list[int], rows: dict[int, Row]) -> Taken:
+    items = [read_resource(rows[number]) for number in ids]
     return Taken(lease.hex, lease_ms, None if expires is None else to_time(expires), items)

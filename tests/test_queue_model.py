@@ -127,7 +127,7 @@ class Pair:
             lock_write=self.random.random() < 0.3,
             lease_ms=self.random.choice([2000, 5000, 15000, -1]),
         )
-        taken = await takes.take(self.database, self.queue, request)
+        [taken] = await takes.take_each(self.database, self.queue, request, [takes.Taker()])
         ids = taken and [each.id for each in taken.items]
         if ids:
             self.taken[taken.lease] = ids
@@ -142,8 +142,12 @@ class Pair:
 
     async def finish(self):
         (lease, ids), status = self.a_hold(), self.random.choice(["processed", "error"])
-        real = resource_leases.finish(self.database, self.queue, Finish(lease=lease, ids=ids, status=status), None)
-        return await self.both(real, self.model.finish, lease, ids, status)
+        ending = resource_leases.Ending(Finish(lease=lease, ids=ids, status=status))
+
+        async def real():
+            return (await resource_leases.finish_each(self.database, self.queue, [ending]))[0]
+
+        return await self.both(real(), self.model.finish, lease, ids, status)
 
     async def give_back(self):
         lease, ids = self.a_hold()

@@ -135,6 +135,22 @@ async def test_fifty_takers_drain_a_queue_and_none_is_taken_twice(client):
     assert await counts(client, queue) == {"processed": 100_001}
 
 
+async def test_requests_that_arrive_together_are_each_answered_on_their_own_merits(client):
+    queue = await new_queue(client, 58)
+    takes = await asyncio.gather(*(client.take_resources(queue, count=3) for _ in range(20)))
+    assert sorted(value for taken in takes for value in values(taken)) == list(range(58))
+    strangers = [takes[0].items[0]]
+    finishes = [
+        client.finish_resources(queue, taken.lease, taken.items + strangers * (n % 2), result=n)
+        for n, taken in enumerate(takes)
+    ]
+    replies = await asyncio.gather(*finishes, return_exceptions=True)
+    assert [set(reply) for reply in replies[::2]] == [{each.id for each in taken.items} for taken in takes[::2]]
+    assert [reply.code for reply in replies[1::2]] == ["lease_lost"] * 10
+    results = {each.id: each.result async for each in client.resources(queue)}
+    assert results == {each.id: None if n % 2 else n for n, taken in enumerate(takes) for each in taken.items}
+
+
 @pytest.mark.parametrize(("size", "shares"), [(15, [0, 10]), (20, [10, 10])])
 async def test_two_takers_of_exactly_ten(client, size, shares):
     async def share(queue):

@@ -40,6 +40,7 @@ from ...store.idempotency import Key
 from ...store.resource_leases import open_queue
 from ...streams.supervision import background
 from .callers import Once, Operator, Paged, Reader, Reporter
+from .queue_batching import QueueBatches
 from .queue_waiting import WaitingTakes
 from .state import State
 
@@ -47,6 +48,7 @@ from .state import State
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncGenerator[None]:
     app.state.waiting_takes = waiting = WaitingTakes(app.state.shared.database)
+    app.state.queue_batches = QueueBatches(app.state.shared.database)
     async with background(listening_for_resources=waiting.feed.listen, polling_for_resources=waiting.poll):
         yield
 
@@ -67,7 +69,6 @@ def _reply(content: object) -> Response:
 
 @router.post("/queues/{name}/take", response_model=Taken)
 async def take(
-    state: State,
     caller: Reporter,
     key: Once,
     http: Request,
@@ -79,16 +80,17 @@ async def take(
     request.check()
     if key:  # A repeat that waits less long is the same take.
         key = key._replace(fingerprint=Key.of(request=encode(dict(request) | {"timeout_ms": 0})).fingerprint)
-    queue = await open_queue(state.database, caller, name)
+    batches: QueueBatches = http.app.state.queue_batches
+    queue = await batches.open(caller, name)
     # The body has been read, so the next message is the caller hanging up.
     gone = asyncio.ensure_future(http.receive())
 
     async def attempt() -> Taken | None:
-        return await takes.take(state.database, queue, request, key, lambda: not gone.done())
+        return await batches.take(queue, request, takes.Taker(key, lambda: not gone.done()))
 
     async def attempt_later() -> Taken | None:
         nonlocal queue
-        queue, before = await open_queue(state.database, caller, name), queue
+        queue, before = await batches.open(caller, name), queue
         if queue.id != before.id:
             raise QueueNotFoundError(name)
         return await attempt()
@@ -108,13 +110,14 @@ async def take(
 
 
 @router.post("/queues/{name}/finish", response_model=Changed)
-async def finish(state: State, caller: Reporter, http: Request, name: str, request: Finish) -> Response:
+async def finish(caller: Reporter, http: Request, name: str, request: Finish) -> Response:
     """All or none: 409 `lease_lost` if the take does not hold one of them."""
     result = None
     if request.result is not None:
         result = check_size("result", bytes(msgspec.json.decode(http.state.json, type=_Verbatim).result))
-    queue = await open_queue(state.database, caller, name)
-    return _reply(Changed(await resource_leases.finish(state.database, queue, request, result)))
+    batches: QueueBatches = http.app.state.queue_batches
+    ids = await batches.finish(await batches.open(caller, name), resource_leases.Ending(request, result))
+    return _reply(Changed(ids))
 
 
 @router.post("/queues/{name}/extend")
