@@ -26,6 +26,7 @@ EXPORTED = "id", "status", *ATTRIBUTES, "attempts", "abandoned", "created_at", "
 _BATCH_ROWS = 1000
 _PROBLEMS_SHOWN = 10
 _NUMBER_OR_DATE = re.compile(r"[-+]?\d[\d\s.,:/-]*")
+_SHEET_ERROR = re.compile(r"#(N/A|NAME\?|(DIV/0|NULL|NUM|REF|VALUE|SPILL|CALC)!)")
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|итого|всего)\W*", re.IGNORECASE)
 
 Fields = dict[str, Any]
@@ -40,10 +41,14 @@ class FileResource(NamedTuple):
 
 @dataclass(frozen=True)
 class Reading:
-    """How to read a file. With `plain` each row is a value whole; `reference` names a field that identifies it."""
+    """How to read a file. With `plain` each row is a value whole; `reference` names a field that identifies it.
+
+    `every_row` takes for data what looks like a total or a note, and for a header what looks like data.
+    """
 
     lines: bool = False
     plain: bool = False
+    every_row: bool = False
     reference: str | None = None
     encoding: str = "utf-8-sig"
     separator: str | None = None
@@ -113,9 +118,9 @@ def _lines(content: bytes, reading: Reading) -> Iterator[tuple[int, Callable[[],
 
 
 def _from_line(line: str, reading: Reading) -> Fields:
-    whole = _json(line, "the line")
     if line.startswith("[") and not reading.plain:
         raise InvalidError("it is an array: put each resource on a line of its own, or give --plain if this is one")
+    whole = _json(line, "the line")
     given = msgspec.json.decode(whole, type=dict[str, msgspec.Raw]) if line.startswith("{") else {}
     fields: Fields = {}
     if reading.reference:
@@ -135,16 +140,18 @@ def _rows(content: bytes, reading: Reading) -> Iterator[tuple[int, Callable[[], 
     if table:
         names = _header(table[0], reading)
         for row in table[1:]:
-            yield row.number, partial(_from_row, names, [cell.strip() for cell in row.cells], reading)
+            cells = [cell.strip() for cell in row.cells]
+            yield row.number, partial(_from_row, names, cells, reading, last=row is table[-1])
 
 
 def _header(row: TableRow, reading: Reading) -> list[str]:
     names = [cell.strip() for cell in row.cells]
     # Taking a row of data for the header would lose it.
-    if data := [name for name in names if _NUMBER_OR_DATE.fullmatch(name) or name.startswith("{")]:
+    data = [name for name in names if _NUMBER_OR_DATE.fullmatch(name) or name.startswith("{")]
+    if data and not reading.every_row:
         raise InvalidError(
             f"row {row.number} should name the columns, and {data[0][:60]!r} looks like data: "
-            "add a header, or give --lines if this is JSON Lines"
+            "add a header, give --every-row if it is one, or give --lines if this is JSON Lines"
         )
     if not reading.plain:
         known = {name: re.sub(r"[\s-]+", "_", name.lower()) for name in names}
@@ -156,14 +163,21 @@ def _header(row: TableRow, reading: Reading) -> list[str]:
     return names
 
 
-def _from_row(names: list[str], cells: list[str], reading: Reading) -> Fields:
+def _check_row(names: list[str], cells: list[str], reading: Reading, *, last: bool) -> None:
     for index, cell in enumerate(cells):
         if cell and (index >= len(names) or not names[index]):
             raise InvalidError(f"column {index + 1} has {cell[:60]!r} and no name: check the separators and quotes")
+        if _SHEET_ERROR.fullmatch(cell):
+            raise InvalidError(f"the column {names[index]!r} has the spreadsheet error {cell}")
     if [cell.lower() for cell in cells] == [name.lower() for name in names]:
         raise InvalidError("it repeats the header: remove it")
-    if len(names) > 1 and _TOTAL.fullmatch(first := next(filter(None, cells))):
-        raise InvalidError(f"{first!r} looks like a total, which is no resource: remove the row")
+    (first, *others), width = filter(None, cells), sum(map(bool, names))
+    if not reading.every_row and ((others and _TOTAL.fullmatch(first)) or (last and width > 2 and not others)):
+        raise InvalidError(f"{first[:60]!r} looks like a total or a note: remove the row, or give --every-row")
+
+
+def _from_row(names: list[str], cells: list[str], reading: Reading, *, last: bool) -> Fields:
+    _check_row(names, cells, reading, last=last)
     given = {name: cell for name, cell in zip(names, cells + [""] * len(names), strict=False) if name}
     exported = tuple(given) == EXPORTED and not reading.plain
     if exported:
@@ -174,7 +188,7 @@ def _from_row(names: list[str], cells: list[str], reading: Reading) -> Fields:
     fields: Fields = {name: cell for name in ATTRIBUTES if (cell := given.pop(name, ""))}
     if tags := fields.get("tags"):
         fields["tags"] = _tags(tags)
-    if not re.fullmatch(r"-?\d+([.,]0)?", priority := fields.get("priority", "0")):
+    if not re.fullmatch(r"-?[0-9]+([.,]0)?", priority := fields.get("priority", "0")):
         raise InvalidError(f"the priority {priority[:60]!r} is not a whole number in plain digits")
     fields |= {"priority": priority.replace(",", ".")} | chosen
     if exported:

@@ -27,6 +27,7 @@ _SAMPLE_ROWS = 200
 _DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?[\r\n]')
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]{1,7})(\d{1,10})"[^>]*(?<!/)>')
 _NOT_KEPT_AS_TEXT = re.compile(r"['\t\r\n]|\s*[-=+@]|(0\d+|[\d.]{16,}|[\d.]+[eE][-+]?\d+)$")
+_ERROR_CELL = re.compile(rb'(<(?:\w+:)?c [^<>]*?\bt=)"e"')
 _WORKBOOKS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
 
@@ -110,11 +111,13 @@ def _agreement(text: str, separator: str) -> int:
 def _sheet(content: bytes, name: str | None) -> list[list[str]]:
     try:
         _check_size(content)
-        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        book = CalamineWorkbook.from_filelike(_with_errors_as_text(content))
         visible = [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
         if name is not None and name not in book.sheet_names:
             raise InvalidError(f"there is no sheet {name!r}, only {', '.join(map(repr, book.sheet_names))}")
-        sheets = [book.get_sheet_by_name(each) for each in (visible if name is None else [name])]
+        sheets = [
+            book.get_sheet_by_name(each, load_merged_cells=False) for each in (visible if name is None else [name])
+        ]
         sheets = [each for each in sheets if each.height]
         if len(sheets) > 1:
             raise InvalidError(f"the sheets {', '.join(repr(each.name) for each in sheets)} all have data: choose one")
@@ -123,6 +126,18 @@ def _sheet(content: bytes, name: str | None) -> list[list[str]]:
         raise
     except Exception as error:
         raise InvalidError(f"cannot read the workbook ({error}): save it as XLSX, with no password") from None
+
+
+def _with_errors_as_text(content: bytes) -> io.BytesIO:
+    """The reader would give an empty cell for `#DIV/0!` and its kin."""
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        if not any(_ERROR_CELL.search(archive.read(part)) for part in archive.namelist()):
+            return io.BytesIO(content)
+        with zipfile.ZipFile(copy := io.BytesIO(), "w") as rewritten:
+            for part in archive.namelist():
+                rewritten.writestr(part, _ERROR_CELL.sub(rb'\1"str"', archive.read(part)))
+    copy.seek(0)
+    return copy
 
 
 def _check_size(content: bytes) -> None:

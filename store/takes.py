@@ -1,4 +1,4 @@
-"""Taking resources: the search, the claim, and the repeat of a take that has a key."""
+"""Taking resources: the claim, and the repeat of a take that has a key."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
@@ -14,10 +14,8 @@ from .database import Connection, Database, Row
 from .idempotency import Key, once, settle
 from .queue_news import announce
 from .queues import ApartError, StoredQueue, locked
-from .resource_rows import COLUMNS, SIZE, TAKEABLE, Arguments, all_of, read_resource
-
-_HEAD_ROWS = 500
-"""How far a narrowed search reads in the order of its sort before it turns to the index of its condition."""
+from .resource_rows import COLUMNS, read_resource
+from .resource_search import lock_matches
 
 _LEASE = """
     insert into anabranch.resource_leases (queue, resources, id, lease_ms, origin, remaining, created, expires)
@@ -78,7 +76,7 @@ async def _claim(
     connection: Connection, queue: int, request: TakeRequest, leases: list[UUID], lease_ms: int
 ) -> list[Taken]:
     most = TAKE_ITEMS + 1 if request.rule == "all" else min(request.count, TAKE_ITEMS)
-    ids = _apply_rule(request, await _search(connection, queue, request, most * len(leases)))
+    ids = _apply_rule(request, await lock_matches(connection, queue, request, most * len(leases)))
     shares = [ids[first : first + most] for first in range(0, len(ids), most)]
     if len(leases) > 1 and len(ids) < most * len(leases):
         raise ApartError
@@ -108,42 +106,6 @@ def _apply_rule(request: TakeRequest, found: list[Row]) -> list[int]:
             "so nothing was taken: narrow the conditions, or use the rule `at_most`"
         )
     return [row[0] for row in found[:fitting]]
-
-
-async def _search(connection: Connection, queue: int, request: TakeRequest, limit: int) -> list[Row]:
-    """Locks the first matches, and returns the id and the size of each."""
-    arguments = Arguments([queue, limit])
-    filters = arguments.filters(request)
-    column = request.sort.removeprefix("-").removesuffix("_at")
-    order = f"order by {column}{' desc' * request.sort.startswith('-')}, id"
-    scope = f"queue = $1 and status = '{request.status}'"
-    matches = all_of([TAKEABLE, *filters.values(), *["write_lock is null"] * request.writes])
-    if request.status != "new" or not filters.keys() - {column}:
-        plain = f"select id, {SIZE} from anabranch.resources where {scope} and {matches} {order} limit $2"
-        return await connection.fetch(f"{plain} for update skip locked", *arguments)
-
-    # The planner cannot tell a rare tag or range from a common one, and the wrong guess reads the whole queue.
-    # What is common shows at the head of the queue; what does not is found through its own index.
-    await connection.execute("set local plan_cache_mode = force_custom_plan")
-    on_order = all_of([scope, *[filters[column] for _ in filters.keys() & {column}]])
-    head = f"select * from anabranch.resources where {on_order} {order} limit {_HEAD_ROWS} + 10 * $2::bigint"
-    indexed = all_of([scope, *filters.values()])
-    if request.tags:
-        keys = f"anabranch.tag_keys($1, ${arguments.index(request.tags) + 1}::text[])"
-        indexed = f"status = 'new' and tags <> '{{}}' and anabranch.tag_keys(queue, tags) && {keys}"
-    found: list[Row] = []
-    for source in head, f"select * from anabranch.resources where {indexed} offset 0":
-        # The status is compared as text so that the primary key is the only index that the recheck can use.
-        statement = f"""
-            select held.* from (select id as candidate from ({source}) as source where {matches} {order}) as sorted,
-            lateral (
-                select id, {SIZE} from anabranch.resources
-                where queue = $1 and id = candidate and status::text = 'new' and {matches} for update skip locked
-            ) as held limit $2
-        """
-        if len(found := await connection.fetch(statement, *arguments)) == limit:
-            break
-    return found
 
 
 async def _repeat(connection: Connection, queue: int, request: TakeRequest, key: Key | None) -> Taken:

@@ -65,6 +65,8 @@ REFUSED = [
     (CLEAN + 'A-3,1,,"x,1\n', {}, "row 4 is not CSV"),
     (CLEAN + CLEAN, {}, "row 4: it repeats the header"),
     (CLEAN + "Total,,,,19.50\n", {}, "row 4: 'Total' looks like a total"),
+    (CLEAN + "\nPrinted on Monday\n", {}, "row 5: 'Printed on Monday' looks like a total or a note"),
+    (workbook([["payee", "amount"], ["x", "#DIV/0!"]]), {}, "row 2: the column 'amount' has the spreadsheet error"),
     ("A-1,5,Müller\nA-2,6,Ли\n", {}, "row 1 should name the columns"),
     ("a,b,a\nx,y,z\n", {}, "two columns named 'a'"),
     ("value,expires at\nx,01.04.2026 10:00\n", {}, "row 2: expires_at: '01.04.2026 10:00' has no UTC offset"),
@@ -90,6 +92,7 @@ def test_a_refusal_names_the_row_and_the_cause(content, options, message):
 def test_options_choose_the_reference_and_the_value():
     [plain] = read("No,priority\n7,high\n", reference="No", plain=True)
     assert plain == {"reference": "7", "value": {"No": "7", "priority": "high"}}
+    assert read("payee,2026\nTotal,5\n", every_row=True)[0]["value"] == {"payee": "Total", "2026": "5"}
     assert read("value\nMüller\n".encode("cp1252"), encoding="cp1252")[0]["value"] == "Müller"
 
 

@@ -25,7 +25,7 @@ from anabranch.schemas.queue_requests import (
 )
 from anabranch.schemas.queues import QueueSettings, ResourceStatus
 from anabranch.schemas.values import from_json, to_micros, to_time
-from anabranch.store import queues, resource_leases, resources, takes
+from anabranch.store import queues, resource_leases, resource_search, resources, takes
 
 START = 1_800_000_000 * SECOND
 STATUSES = get_args(ResourceStatus)
@@ -186,7 +186,8 @@ class Pair:
 
 
 async def test_the_store_answers_as_a_plain_list_does(database, monkeypatch):
-    monkeypatch.setattr(takes, "_HEAD_ROWS", 0)  # So that small queues reach past the head too.
+    for name, rows in {"_HEAD_ROWS": 0, "_FEW_ROWS": 0, "_DEEP_ROWS": 6}.items():
+        monkeypatch.setattr(resource_search, name, rows)  # So that small queues reach each stage of a search.
     await database.fetch(f"create unlogged table frozen_clock as select {START} as now")
     await database.fetch("""
         create or replace function anabranch.clock() returns bigint language sql stable

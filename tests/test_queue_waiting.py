@@ -148,3 +148,16 @@ async def test_a_waiter_is_told_when_its_queue_is_deleted(client):
     await client.waiting(1)
     await client.delete_queue(queue)
     assert await refusal(waiter) == "queue_not_found"
+
+
+async def test_a_waiter_whose_token_was_revoked_takes_nothing(client):
+    queue = await new_queue(client)
+    await client.put_user("robot", role="integration")
+    token = await client.create_token("robot")
+    async with Client(client.url, token.token) as robot:
+        waiter = wait(robot, queue)
+        await client.waiting(1)
+        await client.revoke_token(token.id)
+        await client.add_resource(queue, 1)
+        assert await refusal(waiter) == "unauthorized"
+    assert await counts(client, queue) == {"new": 1}

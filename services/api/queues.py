@@ -40,6 +40,7 @@ from ...store.idempotency import Key
 from ...store.resource_leases import open_queue
 from ...streams.supervision import background
 from .callers import Once, Operator, Paged, Reader, Reporter
+from .gate import authenticate
 from .queue_batching import QueueBatches
 from .queue_waiting import WaitingTakes
 from .state import State
@@ -90,6 +91,9 @@ async def take(
 
     async def attempt_later() -> Taken | None:
         nonlocal queue
+        # A wait can outlast the token, and the queue.
+        caller = await authenticate(http.app.state.shared, http.headers)
+        caller.require("report")
         queue, before = await batches.open(caller, name), queue
         if queue.id != before.id:
             raise QueueNotFoundError(name)

@@ -28,6 +28,7 @@ async def add(
     file: Annotated[typer.FileBinaryRead, typer.Argument(help="CSV, XLSX or JSON Lines; `-` is standard input.")],
     reference: Annotated[str | None, typer.Option(help="A column that is unique, so no row is added twice.")] = None,
     plain: Annotated[bool, typer.Option("--plain", help="Every column is part of the value.")] = False,
+    every_row: Annotated[bool, typer.Option("--every-row", help="No row is a total or a note.")] = False,
     lines: Annotated[bool, typer.Option("--lines", help="It is JSON Lines, whatever its name.")] = False,
     encoding: str = "utf-8-sig",
     separator: Annotated[str | None, typer.Option(help="[default: the one that splits the rows evenly]")] = None,
@@ -38,7 +39,8 @@ async def add(
     """Add a resource for each row of a file. If any row is refused, none is added."""
     from ...schemas.resource_files import Reading, read_resources
 
-    reading = Reading(lines or Path(file.name).suffix.lower() in _LINES, plain, reference, encoding, separator, sheet)
+    lines = lines or Path(file.name).suffix.lower() in _LINES
+    reading = Reading(lines, plain, every_row, reference, encoding, separator, sheet)
     try:
         resources = read_resources(file.read(), reading)
     except InvalidError as error:
