@@ -17,6 +17,8 @@ ADD_ITEMS = 10_000
 TAKE_ITEMS = 100_000
 REPLY_BYTES = 256_000_000
 """The values and results in one reply."""
+PAGE_BYTES = 16_000_000
+"""The values and results at which a page of a list ends early."""
 FOR_EVER = -1
 _CENTURY_SECONDS = 100 * 365 * 86400
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from decimal import Decimal
 from typing import Any, TypeVar
@@ -64,12 +64,12 @@ class QueueCalls(Transport):
         return (await self._insist(Added, queue, "resources", body, idempotency_key or uuid4().hex)).items
 
     async def resource(self, queue: str, resource_id: str) -> Resource:
-        return msgspec.json.decode(await self._call("GET", "queues", queue, "resources", resource_id), type=Resource)
+        return _read(Resource, await self._call("GET", "queues", queue, "resources", resource_id))
 
     async def resource_page(self, queue: str, *, decimals: bool = False, **query: Any) -> ResourcePage:
         """With `decimals`, fractions in values and results come as `Decimal`, with every digit."""
-        decoder = msgspec.json.Decoder(ResourcePage, float_hook=Decimal if decimals else None)
-        return decoder.decode(await self._call("GET", "queues", queue, "resources", query=query))
+        reply = await self._call("GET", "queues", queue, "resources", query=query)
+        return _read(ResourcePage, reply, Decimal if decimals else float)
 
     async def resources(self, queue: str, **conditions: Any) -> AsyncIterator[Resource]:
         """Every resource that matches, in the order they were added."""
@@ -83,8 +83,7 @@ class QueueCalls(Transport):
             query["cursor"] = page.next
 
     async def edit_resource(self, queue: str, resource_id: str, **changes: Any) -> Resource:
-        reply = await self._call("PATCH", "queues", queue, "resources", resource_id, body=changes)
-        return msgspec.json.decode(reply, type=Resource)
+        return _read(Resource, await self._call("PATCH", "queues", queue, "resources", resource_id, body=changes))
 
     async def delete_resource(self, queue: str, resource_id: str, *, lease: str | None = None) -> None:
         await self._call("DELETE", "queues", queue, "resources", resource_id, query={"lease": lease})
@@ -147,9 +146,14 @@ class QueueCalls(Transport):
         while True:
             try:
                 content = await self._call("POST", "queues", queue, action, body=body, idempotency_key=key)
-                return msgspec.json.decode(content, type=reply)
+                return _read(reply, content)
             except AnabranchError as error:
                 failures += 1
                 if error.http_status < 500 or failures == _TRIES:
                     raise
                 await asyncio.sleep(backoff(0.25, failures))
+
+
+def _read(reply: type[Reply], content: bytes, fraction: Callable[[str], object] = float) -> Reply:
+    # Without a hook, one value such as 1e999 would make the whole reply unreadable.
+    return msgspec.json.Decoder(reply, float_hook=fraction).decode(content)

@@ -7,7 +7,7 @@ import msgspec
 from ..schemas.errors import TooLargeError
 from ..schemas.queue_errors import QueueNotFoundError, ResourceLockedError, ResourceNotFoundError
 from ..schemas.queue_requests import Edit, NewResource, ResourceQuery
-from ..schemas.queues import REPLY_BYTES, Added, AddedResource, Resource, ResourcePage
+from ..schemas.queues import PAGE_BYTES, REPLY_BYTES, Added, AddedResource, Resource, ResourcePage
 from .database import Connection, Database, Row
 from .idempotency import Key, once
 from .nodes import transpose
@@ -33,6 +33,13 @@ _ADD = f"""
 _BY_REFERENCE = """
     from unnest($2::text[]) as given (wanted),
         lateral (select * from anabranch.resources where queue = $1 and reference = wanted offset 0) as found
+"""
+# With the first row that does not fit, which shows that there is a next page.
+_PAGE = f"""
+    select {COLUMNS}, so_far from (
+        select *, sum({SIZE}) over (order by id rows unbounded preceding) as so_far from anabranch.resources
+        where {{}} order by id limit $3
+    ) as found where so_far - ({SIZE}) <= {{}} order by id
 """
 _BREAK_LOCKS = """
     update anabranch.resources set read_lock = null, write_lock = null
@@ -89,8 +96,9 @@ async def page(database: Database, queue: StoredQueue, query: ResourceQuery) -> 
     terms = ["queue = $1 and id > $2", *arguments.filters(query).values()]
     terms += [f"status = '{query.status}'"] if query.status else []
     terms += [f"reference = {arguments.mark(query.reference)}"] if query.reference else []
-    statement = f"select {COLUMNS} from anabranch.resources where {all_of(terms)} order by id limit $3"
-    found = query.page([read_resource(row) for row in await database.fetch(statement, *arguments)], lambda r: r.id)
+    rows = await database.search(_PAGE.format(all_of(terms), PAGE_BYTES), *arguments)
+    fitting = query.model_copy(update={"limit": min(query.limit, sum(row["so_far"] <= PAGE_BYTES for row in rows))})
+    found = fitting.page([read_resource(row) for row in rows], lambda resource: resource.id)
     return ResourcePage(found.items, found.next)
 
 

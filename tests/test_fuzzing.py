@@ -11,7 +11,7 @@ from support.system import TOKEN
 
 EXAMPLES = 12
 # A made-up URL must never be called, and a made-up wait never waited for.
-TAMED = "url", "wait", "timeout"
+TAMED = "url", "wait", "timeout", "timeout_ms"
 
 
 def tame(value):
@@ -24,6 +24,7 @@ async def test_no_request_gets_a_server_error(bare):
     await bare.start("api")
     _, document = await bare.call("GET", "/openapi.json")
     job = await bare.client.start("fuzzed", external=True)
+    resource = await bare.client.add_resource((await bare.client.put_queue("fuzzed")).name, 1)
     failures, calls = [], []
 
     def fuzz(operation, mode):
@@ -33,6 +34,8 @@ async def test_no_request_gets_a_server_error(bare):
             case.body, case.query = tame(case.body), tame(case.query)
             if "/jobs/{id}" in case.path and case.method != "DELETE" and len(calls) % 2:
                 case.path_parameters = {"id": job.id}
+            if "/queues/{name}" in case.path and case.method != "DELETE" and len(calls) % 4:
+                case.path_parameters = {"name": "fuzzed"} | ({"id": resource.id} if "{id}" in case.path else {})
             if case.path.endswith("/changes"):
                 case.query = (case.query or {}) | {"wait": 0}
             response = case.call(base_url=bare.url, headers={"Authorization": f"Bearer {TOKEN}"}, timeout=60)

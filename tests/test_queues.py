@@ -8,7 +8,7 @@ import pytest
 from support.queues import counts, new_queue, refusal, statuses, values
 
 from anabranch.schemas.moments import read_moment
-from anabranch.schemas.queues import TAKE_ITEMS, VALUE_BYTES
+from anabranch.schemas.queues import PAGE_BYTES, TAKE_ITEMS, VALUE_BYTES
 from anabranch.sdk import BlockingClient, TimeoutExceededError
 
 
@@ -90,6 +90,19 @@ async def test_values_and_tags_come_back_as_they_were_given(system, client):
     await client.edit_resource(queue, added[0].id, tags=tags)
     assert [each.tags async for each in client.resources(queue, tags=["none", "a,b"])] == [tags]
     assert value in await client._call("POST", "queues", queue, "take", body={"tags": ["NULL"]})
+
+
+async def test_a_number_too_large_for_a_float_does_not_spoil_a_take(client):
+    queue = await new_queue(client, 1)
+    await client.add_resources(queue, b'[{"value": 1e999}, {"value": %d}]' % 10**40)
+    assert values(await client.take_resources(queue, rule="all")) == [0, float("inf"), 10**40]
+
+
+async def test_a_page_of_large_values_ends_early_and_the_next_goes_on(client):
+    queue = await new_queue(client)
+    added = [each.id for _ in range(5) for each in await client.add_resources(queue, [{"value": "x" * 249_998}] * 14)]
+    assert len((await client.resource_page(queue)).items) == PAGE_BYTES // 250_000
+    assert [each.id async for each in client.resources(queue)] == added
 
 
 async def test_one_bad_resource_refuses_the_whole_add(client):

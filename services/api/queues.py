@@ -92,7 +92,7 @@ async def take(
     async def attempt_later() -> Taken | None:
         nonlocal queue
         # A wait can outlast the token, and the queue.
-        caller = await authenticate(http.app.state.shared, http.headers)
+        caller = await authenticate(http.app.state.shared, http)
         caller.require("report")
         queue, before = await batches.open(caller, name), queue
         if queue.id != before.id:

@@ -12,12 +12,12 @@ from ..worker.jobs import JobRunner
 from ..worker.publisher import KafkaPublisher
 from ..worker.receivers import Receivers
 from ..worker.shift import work
+from . import queues
 from .calls import Calls
 from .esb import Scenarios
 from .http_receivers import handling
 
 _CALLS_AT_ONCE = 1000
-from . import queues
 
 
 async def run_dispatcher(platform: Platform) -> None:
