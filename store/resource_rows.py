@@ -19,8 +19,8 @@ COLUMNS = """
 """
 SIZE = "octet_length(value) + coalesce(octet_length(result), 0)"
 TAKEABLE = """
-    read_lock is null and (available is null or available <= (select anabranch.clock()))
-    and (expires is null or expires > (select anabranch.clock()))
+    read_lock is null and coalesce(available, 0) <= (select anabranch.clock())
+    and coalesce(expires, 9223372036854775807) > (select anabranch.clock())
 """
 
 # Resources that were added or taken together share their times.

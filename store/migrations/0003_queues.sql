@@ -42,7 +42,9 @@ create function anabranch.tag_keys(queue integer, tags text[]) returns text[] la
 return array(select queue::text || ':' || tag from unnest(tags) as tag);
 
 -- The searching indexes hold only what is new, so neither a take nor a finish writes to them.
-create index resources_highest on anabranch.resources (queue, priority desc, id) where status = 'new';
+-- The default order also has the two times, to pass over what is deferred or expired without reading its rows.
+create index resources_highest on anabranch.resources
+    (queue, priority desc, id, coalesce(available, 0), coalesce(expires, 9223372036854775807)) where status = 'new';
 create index resources_lowest on anabranch.resources (queue, priority, id) where status = 'new';
 create index resources_created on anabranch.resources (queue, created, id) where status = 'new';
 create index resources_updated on anabranch.resources (queue, updated, id) where status = 'new';
