@@ -17,7 +17,6 @@ from workload import payload
 from anabranch.sdk import Client, TimeoutExceededError
 from anabranch.services.local.deployment import Deployment, deploy
 
-TAKERS_PER_WORKER = 8
 WAITERS = 1000
 SAMPLES = 40
 
@@ -41,7 +40,7 @@ SEARCHES: dict[str, dict[str, Any]] = {
 }
 
 
-async def work(queue: str) -> None:
+async def work(queue: str, takers: int) -> None:
     async def drain() -> None:
         with contextlib.suppress(TimeoutExceededError):
             while True:
@@ -52,17 +51,17 @@ async def work(queue: str) -> None:
         await client.queues()
         print("ready", flush=True)
         if sys.stdin.readline():
-            await asyncio.gather(*(drain() for _ in range(TAKERS_PER_WORKER)))
+            await asyncio.gather(*(drain() for _ in range(takers)))
             print("done", flush=True)
 
 
-async def drained_per_second(client: Client, deployment: Deployment, size: int) -> float:
+async def drained_per_second(client: Client, deployment: Deployment, size: int, takers: int) -> float:
     url, token, _, database = deployment.variables.values()
     queue = (await client.put_queue("drain")).name
     for first in range(0, size, ENQUEUE_BATCH):
         await client.add_resources(queue, ({"value": payload(n)} for n in range(first, size)[:ENQUEUE_BATCH]))
     await execute(database, "analyze anabranch.resources")
-    command = sys.executable, __file__, "--work", queue
+    command = sys.executable, __file__, "--work", queue, "--takers", str(takers)
     environment = {"ANABRANCH_URL": url, "ANABRANCH_TOKEN": token}
     workers = [
         await asyncio.create_subprocess_exec(*command, env=environment, stdin=-1, stdout=-1) for _ in range(WORKERS)
@@ -133,9 +132,13 @@ def spread(seconds: list[float]) -> str:
 async def measure(deployment: Deployment, options: argparse.Namespace) -> None:
     url, token, _, database = deployment.variables.values()
     async with Client(url, token) as client:
+        # PostgreSQL starts cold, for both.
+        await drained_per_second(client, deployment, options.size // 2, options.takers)
+        await peer_pgqueuer.jobs_per_second(database, options.size // 5)
+        print(f"{WORKERS} worker processes on each side; ours run {options.takers} takers each.")
         ratios = []
         for number in range(1, options.rounds + 1):
-            ours = await drained_per_second(client, deployment, options.size)
+            ours = await drained_per_second(client, deployment, options.size, options.takers)
             _, theirs = await peer_pgqueuer.jobs_per_second(database, options.size)
             ratios.append(ours / theirs)
             print(f"round {number}: Anabranch {ours:,.0f}/s; PgQueuer {theirs:,.0f}/s; ratio {ratios[-1]:.2f}")
@@ -148,11 +151,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=100_000, help="resources drained per round")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--waiting", type=int, default=1_000_000, help="in the large queue; 5,000 or more")
+    parser.add_argument("--takers", type=int, default=25, help="in each worker process")
+    parser.add_argument("--waiting", type=int, default=1_000_000, help="in the large queue; 10,000 or more")
     parser.add_argument("--work", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.work:
-        return uvloop.run(work(options.work))
+        return uvloop.run(work(options.work, options.takers))
     with deploy(None, None, without=["rollup"]) as deployment:
         return uvloop.run(measure(deployment, options))
 
