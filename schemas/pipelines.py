@@ -101,7 +101,9 @@ class NewTask(Strict):
 class Registration(Strict):
     tasks: list[NewTask] = Field(max_length=REGISTER_TASKS)
     replace_by_key: bool = Field(default=False, description="First supersede these keys' tasks that are not running.")
-    continues: Micros | None = Field(default=None, description="For a later portion: the first's `since`. Tasks from then on are not superseded.")
+    continues: Micros | None = Field(
+        default=None, description="For a later portion: the first's `since`. Tasks from then on are not superseded."
+    )
 
 
 class Registered(BaseModel):

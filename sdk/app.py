@@ -4,13 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
-
 from ..schemas.access import DEFAULT_DEPARTMENT
 from ..schemas.errors import InvalidError
 from ..schemas.flows import DAY_SECONDS, FlowSpec, ReceiverSpec
 from ..schemas.limits import BATCH_MESSAGES, check_name
-from ..schemas.values import explain
 from ..schemas.pipelines import PipelineSpec
 from .pipeline import PipelineDefinition
 from .signatures import Handler, Parameters, Parser, make_spec, read_receiver

@@ -8,6 +8,7 @@ from .access import AccessCalls
 from .blocking import Blocking
 from .jobs import JobCalls
 from .pipelines import PipelineCalls
+from .queues import QueueCalls
 from .registry import RegistryCalls
 from .robots import RobotCalls
 
@@ -18,6 +19,7 @@ class Client(
     PipelineCalls,
     RegistryCalls,
     RobotCalls,
+    QueueCalls,
 ):
     """`url` and `token` default to ANABRANCH_URL and ANABRANCH_TOKEN. Use it in `async with`, or `close` it.
 

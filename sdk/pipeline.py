@@ -50,7 +50,9 @@ class PipelineDefinition:
             if spec.name in self.steps:
                 raise InvalidError(f"pipeline {self.name!r} already has a step named {spec.name!r}")
             self.steps[spec.name] = StepDefinition(handler, *read_step(spec.name, handler))
-            self.spec = make_spec(PipelineSpec, self.name, **self.spec.model_dump() | {"steps": [*self.spec.steps, spec]})
+            self.spec = make_spec(
+                PipelineSpec, self.name, **self.spec.model_dump() | {"steps": [*self.spec.steps, spec]}
+            )
             return handler
 
         return declare

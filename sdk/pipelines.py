@@ -27,13 +27,24 @@ class PipelineCalls(Transport):
         await self._call("DELETE", "pipelines", name)
 
     async def register_task(
-        self, pipeline: str, params: Any = None, *, key: str | int | None = None, id: str | int | None = None, replace_by_key: bool = False
+        self,
+        pipeline: str,
+        params: Any = None,
+        *,
+        key: str | int | None = None,
+        id: str | int | None = None,
+        replace_by_key: bool = False,
     ) -> str:
         task = {"id": id, "key": key, "params": params}
         return (await self.register_tasks(pipeline, [task], replace_by_key=replace_by_key)).ids[0]
 
     async def register_tasks(
-        self, pipeline: str, tasks: Iterable[Mapping[str, Any] | bytes], *, replace_by_key: bool = False, portion: int = 2000
+        self,
+        pipeline: str,
+        tasks: Iterable[Mapping[str, Any] | bytes],
+        *,
+        replace_by_key: bool = False,
+        portion: int = 2000,
     ) -> Registered:
         """Each task has `params`, and may have an `id` and a `key`; bytes are its JSON. Each portion is all or nothing.
 
@@ -43,7 +54,11 @@ class PipelineCalls(Transport):
             raise InvalidError(f"a portion must be from 1 to {REGISTER_TASKS:,} tasks")
         total = Registered(ids=[], added=0, duplicates=0, superseded=0)
         for encoded in _portions(tasks, portion):
-            body = b'{"tasks":[%b],"replace_by_key":%b,"continues":%b}' % (b",".join(encoded), encode(replace_by_key), encode(total.since))
+            body = b'{"tasks":[%b],"replace_by_key":%b,"continues":%b}' % (
+                b",".join(encoded),
+                encode(replace_by_key),
+                encode(total.since),
+            )
             reply = await self._ask(Registered, "POST", "pipelines", pipeline, "tasks", body=body)
             total.ids += reply.ids
             total.added += reply.added
@@ -62,9 +77,13 @@ class PipelineCalls(Transport):
     async def blocked_keys(self, pipeline: str) -> list[BlockedKey]:
         return await self._all(BlockedKey, "pipelines", pipeline, "blocked")
 
-    async def change_tasks(self, pipeline: str, action: Literal["retry", "skip", "delete"], **request: Any) -> BulkResult:
+    async def change_tasks(
+        self, pipeline: str, action: Literal["retry", "skip", "delete"], **request: Any
+    ) -> BulkResult:
         """Give `ids` or a `filter`. A retry may name the `step` to go on at."""
-        return await self._ask(BulkResult, "POST", "pipelines", pipeline, "tasks", "bulk", body={"action": action, **request})
+        return await self._ask(
+            BulkResult, "POST", "pipelines", pipeline, "tasks", "bulk", body={"action": action, **request}
+        )
 
     async def run_pipeline(self, name: str) -> str | None:
         """The id of the run's job, or None if a run is in progress."""

@@ -16,6 +16,10 @@ _CLAIM = """
     insert into anabranch.idempotency_keys (key, fingerprint) select * from unnest($1::bytea[], $2::bytea[]) order by 1
     on conflict do nothing
 """
+_SETTLE = """
+    insert into anabranch.idempotency_keys (key, fingerprint, reply) values ($1, $2, $3)
+    on conflict do nothing returning key
+"""
 _READ = "select key, fingerprint, reply from anabranch.idempotency_keys where key = any($1)"
 _SAVE = """
     with ended as (select * from unnest($1::bytea[], $2::bytea[]) as ended (key, reply)), refused as (
@@ -46,6 +50,12 @@ async def once(connection: Connection, key: Key | None, create: Callable[[], Awa
     if isinstance(reply, AnabranchError):
         raise reply
     return reply
+
+
+async def settle(connection: Connection, replies: Sequence[tuple[Key | None, bytes]]) -> bool:
+    """Stores replies that are known before the work, in one round trip. False unless every key was new."""
+    rows = sorted((*key, reply) for key, reply in replies if key)
+    return not rows or len(await connection.fetchmany(_SETTLE, rows)) == len(rows)
 
 
 async def once_each(

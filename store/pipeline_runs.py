@@ -18,17 +18,26 @@ _BUSY = """
         or exists (select from anabranch.ready_tasks where pipeline = $1 and step = any($2))
         or exists (select from anabranch.task_inbox where pipeline = $1)
 """
-_FAILED_SINCE = "select count(*) from anabranch.tasks where pipeline = $1 and status = 'error' and (open or changed >= $2)"
+_FAILED_SINCE = (
+    "select count(*) from anabranch.tasks where pipeline = $1 and status = 'error' and (open or changed >= $2)"
+)
 
 
 async def start(
-    connection: Connection, caller: Caller, name: str, launch: Launch = "manual", scheduled: int | None = None, **options: Any
+    connection: Connection,
+    caller: Caller,
+    name: str,
+    launch: Launch = "manual",
+    scheduled: int | None = None,
+    **options: Any,
 ) -> JobInfo | None:
     """Inside a transaction. None means that a run is in progress. The options are fields of `JobRequest`."""
     async with locked(connection, caller, name) as lines:
         if lines.row["running"]:
             return None
-        request = JobRequest(flow=name, external=True, department=lines.spec.department, metadata={"pipeline": name}, **options)
+        request = JobRequest(
+            flow=name, external=True, department=lines.spec.department, metadata={"pipeline": name}, **options
+        )
         [job] = await create_jobs(connection, [Start(request, caller, launch, scheduled, standalone=True)])
         if isinstance(job, AnabranchError):
             raise job
@@ -44,7 +53,10 @@ async def end_if_idle(lines: Lines) -> None:
         return
     forest = await trees.lock(connection, [lines.row["run"]])
     for root in forest.roots.values():
-        failed, stuck = await connection.fetchval(_FAILED_SINCE, lines.id, root.started), count(lines.tallies, "waiting")
+        failed, stuck = (
+            await connection.fetchval(_FAILED_SINCE, lines.id, root.started),
+            count(lines.tallies, "waiting"),
+        )
         outcome = Outcome(0, 1, "done")
         if failed or stuck:
             outcome = Outcome(0, 1, "error", 0, {"error": f"{failed} tasks have failed, and {stuck} more cannot go on"})

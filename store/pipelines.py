@@ -47,7 +47,9 @@ async def change(database: Database, caller: Caller, name: str, wanted: Pipeline
         if unknown := wanted.steps.keys() - lines.spec.ranks.keys():
             raise InvalidError(f"pipeline {name!r} has no step {min(unknown)!r}")
         overrides = _merged(from_json(lines.row["overrides"]), wanted.model_dump(exclude_unset=True))
-        await connection.execute("update anabranch.pipelines set overrides = $2 where id = $1", lines.id, to_json(overrides))
+        await connection.execute(
+            "update anabranch.pipelines set overrides = $2 where id = $1", lines.id, to_json(overrides)
+        )
         await hint(connection, "anabranch_tasks")
     return await read(database, caller, name)
 
@@ -75,11 +77,15 @@ async def all_pipelines(database: Database, caller: Caller) -> list[Pipeline]:
 
 def missing_steps(row: Row) -> list[str]:
     ranks, tallies = spec_of(row["declared"], row["overrides"]).ranks, from_json(row["tallies"])
-    return sorted(step for step, counts in tallies.items() if step not in ranks and counts.keys() & {"waiting", "error"})
+    return sorted(
+        step for step, counts in tallies.items() if step not in ranks and counts.keys() & {"waiting", "error"}
+    )
 
 
 def _merged(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
-    merged = old | {name: _merged(old.get(name, {}), value) if hasattr(value, "keys") else value for name, value in new.items()}
+    merged = old | {
+        name: _merged(old.get(name, {}), value) if hasattr(value, "keys") else value for name, value in new.items()
+    }
     return {name: value for name, value in merged.items() if value not in (None, {})}
 
 
@@ -95,7 +101,8 @@ def _describe(row: Row) -> Pipeline:
         name=row["name"],
         counts={status: count(tallies, status) for status in statuses},
         counts_by_step={
-            step: {status: tallies.get(step, {}).get(status, 0) for status in statuses} for step in (*spec.ranks, *missing)
+            step: {status: tallies.get(step, {}).get(status, 0) for status in statuses}
+            for step in (*spec.ranks, *missing)
         },
         missing_steps=missing,
         overrides=from_json(row["overrides"]),

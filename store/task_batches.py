@@ -111,7 +111,9 @@ class Exchanged(NamedTuple):
 
 
 async def seconds_until_work(database: Database, name: str, steps: Sequence[str]) -> float | None:
-    for row in await database.fetch(f"select *, ({_NEXT_DUE}) as due from ({SELECT} where name = $1) as pipelines", name, steps):
+    for row in await database.fetch(
+        f"select *, ({_NEXT_DUE}) as due from ({SELECT} where name = $1) as pipelines", name, steps
+    ):
         if row["inbox"]:
             return 0
         if row["due"] is not None and _works(spec_of(row["declared"], row["overrides"]), row):
@@ -120,11 +122,20 @@ async def seconds_until_work(database: Database, name: str, steps: Sequence[str]
 
 
 async def exchange(
-    database: Database, name: str, robot: str, reports: Sequence[Progress], busy: Mapping[str, int], lease_seconds: float
+    database: Database,
+    name: str,
+    robot: str,
+    reports: Sequence[Progress],
+    busy: Mapping[str, int],
+    lease_seconds: float,
 ) -> Exchanged:
     """Saves outcomes and claims batches, in one transaction. `busy` has the worker's steps, and their running batches."""
     async with database.transaction() as connection, locked(connection, PLATFORM, name) as lines:
-        held = {each.lease for each in reports if each.lease in lines.leases and lines.leases[each.lease]["stop_by"] >= lines.now}
+        held = {
+            each.lease
+            for each in reports
+            if each.lease in lines.leases and lines.leases[each.lease]["stop_by"] >= lines.now
+        }
         await _save(lines, [each for each in reports if each.lease in held])
         if lines.row["inbox"]:
             await admit_inbox(lines)
@@ -132,14 +143,27 @@ async def exchange(
         batches, room = list[Claimed](), lines.spec.fetch_size if _works(lines.spec, lines.row) else 0
         # The last step first, so that a small fetch size finishes tasks before it begins others.
         for step in reversed(lines.spec.steps):
-            if room and step.name in busy and step.threads > busy[step.name] and "waiting" in lines.tallies.get(step.name, ()):
+            if (
+                room
+                and step.name in busy
+                and step.threads > busy[step.name]
+                and "waiting" in lines.tallies.get(step.name, ())
+            ):
                 for tasks in await _claim(lines, step, step.threads - busy[step.name], room):
                     batches.append(Claimed(lines.id, lines.numbers(), step, tasks))
                     room -= len(tasks)
         if batches:
             expires = lines.now + int(lease_seconds * SECOND)
             rows = [
-                (lines.id, lease, step.name, robot, expires, lines.now + int(step.max_run_time * SECOND) + _GRACE, [task[1] for task in tasks])
+                (
+                    lines.id,
+                    lease,
+                    step.name,
+                    robot,
+                    expires,
+                    lines.now + int(step.max_run_time * SECOND) + _GRACE,
+                    [task[1] for task in tasks],
+                )
                 for _, lease, step, tasks in batches
             ]
             await connection.executemany(_GRANT, rows)
@@ -196,7 +220,10 @@ async def _claim(lines: Lines, step: StepSpec, threads: int, room: int) -> list[
             batches.append([])
         batches[-1] += tasks[: step.batch_size - len(batches[-1])]
     await connection.execute(_CONSUME, lines.id, step.name, *ready[-1][:2])
-    if left := [(due, ticket, [each[0] for each in group]) for (ticket, due), group in groupby(offered[used:], lambda each: each[1:])]:
+    if left := [
+        (due, ticket, [each[0] for each in group])
+        for (ticket, due), group in groupby(offered[used:], lambda each: each[1:])
+    ]:
         await connection.executemany(_LEAVE, [(lines.id, step.name, *each) for each in left])
     return batches if rows else []
 
@@ -217,12 +244,18 @@ async def _save(lines: Lines, reports: Sequence[Progress]) -> None:
         else:
             del lines.leases[report.lease]
     if ended := [report.lease for report in reports if report.lease not in lines.leases]:
-        await lines.connection.execute("delete from anabranch.batch_leases where pipeline = $1 and lease = any($2)", lines.id, ended)
+        await lines.connection.execute(
+            "delete from anabranch.batch_leases where pipeline = $1 and lease = any($2)", lines.id, ended
+        )
     if not moves:
         return
     lines.running.difference_update(places)
     # Within a stretch of one key, only the first, and what follows the last that moved, can have become free.
-    firsts, lasts, moved = dict[tuple[int, str], int](), dict[tuple[int, str], int](), {each.number for report in reports for each in report.ended}
+    firsts, lasts, moved = (
+        dict[tuple[int, str], int](),
+        dict[tuple[int, str], int](),
+        {each.number for report in reports for each in report.ended},
+    )
     for number, ticket, key, place in await lines.connection.fetch(_MOVE, lines.id, lines.now, *transpose(moves)):
         lease, step, due = places[number]
         if ticket is not None:

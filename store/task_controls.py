@@ -38,7 +38,12 @@ async def act(database: Database, caller: Caller, name: str, request: TaskAction
     wanted = f"($2::text[] is null or id = any($2)) and {conditions(request.filter or TaskFilter(), arguments)}"
     # A key's last tasks go first when they are taken away, so that none of them is set free and starts meanwhile.
     order = "place" if request.action == "retry" else "place desc"
-    numbers = [row[0] for row in await database.search(f"select number from anabranch.tasks where {wanted} order by {order}", *arguments)]
+    numbers = [
+        row[0]
+        for row in await database.search(
+            f"select number from anabranch.tasks where {wanted} order by {order}", *arguments
+        )
+    ]
     results = Counter[str]()
     for first in range(0, len(numbers), _CHUNK):
         async with database.transaction() as connection, locked(connection, caller, name) as lines:
@@ -49,7 +54,9 @@ async def act(database: Database, caller: Caller, name: str, request: TaskAction
             refusals = [_refusal(lines, request, task) for task in tasks]
             results.update(refusal or "changed" for refusal in refusals)
             if tasks := [task for task, refusal in zip(tasks, refusals, strict=True) if not refusal]:
-                await (_delete(lines, tasks) if request.action == "delete" else _change(lines, tasks, request, caller.name))
+                await (
+                    _delete(lines, tasks) if request.action == "delete" else _change(lines, tasks, request, caller.name)
+                )
     return BulkResult(matched=len(numbers), changed=results.pop("changed", 0), refused=results)
 
 
@@ -69,7 +76,9 @@ def _refusal(lines: Lines, request: TaskAction, task: Row) -> str | None:
         return "running"
     if request.action != "delete" and task["status"] in ("done", "superseded", "skipped" * (request.action == "skip")):
         return "finished"
-    return "no_such_step" if request.action == "retry" and (request.step or task["step"]) not in lines.spec.ranks else None
+    return (
+        "no_such_step" if request.action == "retry" and (request.step or task["step"]) not in lines.spec.ranks else None
+    )
 
 
 async def _delete(lines: Lines, tasks: Sequence[Row]) -> None:

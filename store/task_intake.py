@@ -53,14 +53,23 @@ class Given(NamedTuple):
 
 
 async def register(
-    database: Database, caller: Caller, name: str, tasks: Sequence[Given], *, replace: bool, since: int | None, key: Key | None
+    database: Database,
+    caller: Caller,
+    name: str,
+    tasks: Sequence[Given],
+    *,
+    replace: bool,
+    since: int | None,
+    key: Key | None,
 ) -> bytes:
     """Returns `Registered` as JSON."""
     while True:
         async with database.transaction() as connection, locked(connection, caller, name) as lines:
 
             async def add(lines: Lines = lines) -> bytes:
-                return (await _admit(lines, tasks, caller.name, replace=replace, since=since)).model_dump_json().encode()
+                return (
+                    (await _admit(lines, tasks, caller.name, replace=replace, since=since)).model_dump_json().encode()
+                )
 
             # What was committed before this call goes first.
             if not (lines.row["inbox"] and await admit_inbox(lines)):
@@ -77,7 +86,9 @@ async def admit_inbox(lines: Lines) -> bool:
     return len(calls) == 2000 or sum(len(call["ids"]) for call in calls) >= 10_000
 
 
-async def _admit(lines: Lines, tasks: Sequence[Given], by: str | None, *, replace: bool, since: int | None = None) -> Registered:
+async def _admit(
+    lines: Lines, tasks: Sequence[Given], by: str | None, *, replace: bool, since: int | None = None
+) -> Registered:
     since = since or lines.numbers()
     connection, step, prefix = lines.connection, lines.spec.steps[0].name, secrets.token_hex(8)
     named = [task.id for task in tasks if task.id is not None]
@@ -92,12 +103,18 @@ async def _admit(lines: Lines, tasks: Sequence[Given], by: str | None, *, replac
         if task.key is not None and firsts.setdefault(task.key, task_id) != task_id:
             shared.add(task.key)
 
-    superseded = await connection.fetch(_SUPERSEDE, lines.id, list(firsts), list(lines.running), lines.now, since) if replace else []
+    superseded = (
+        await connection.fetch(_SUPERSEDE, lines.id, list(firsts), list(lines.running), lines.now, since)
+        if replace
+        else []
+    )
     for number, at, status, key in superseded:
         lines.count(at, status, -1)
         lines.count(at, "superseded", 1)
         lines.note(number, "superseded", at, by, f"superseded by the task {firsts[key]!r}")
-    in_line: set[str] = {row[0] for row in await connection.fetch(_JOIN_LINES, lines.id, list(firsts))} if firsts else set()
+    in_line: set[str] = (
+        {row[0] for row in await connection.fetch(_JOIN_LINES, lines.id, list(firsts))} if firsts else set()
+    )
     shared |= in_line
 
     rows: list[tuple[Any, ...]] = []
@@ -113,4 +130,6 @@ async def _admit(lines: Lines, tasks: Sequence[Given], by: str | None, *, replac
         await connection.copy_records_to_table("tasks", schema_name="anabranch", columns=_COLUMNS, records=rows)
         lines.count(step, "waiting", len(rows))
     await lines.flush()
-    return Registered(ids=ids, added=len(new), duplicates=len(tasks) - len(new), superseded=len(superseded), since=since)
+    return Registered(
+        ids=ids, added=len(new), duplicates=len(tasks) - len(new), superseded=len(superseded), since=since
+    )

@@ -111,7 +111,9 @@ class Lines:
                 await connection.execute(_SET_TICKETS, self.id, list(freed), list(freed.values()))
         if self.history:
             history, self.history = self.history, []
-            await connection.copy_records_to_table("task_history", schema_name="anabranch", columns=_HISTORY, records=history)
+            await connection.copy_records_to_table(
+                "task_history", schema_name="anabranch", columns=_HISTORY, records=history
+            )
         if self._offers:
             await connection.executemany(_OFFER, [(self.id, *offer, each) for offer, each in self._offers.items()])
             await hint(connection, "anabranch_tasks")
@@ -129,6 +131,8 @@ async def locked(connection: Connection, caller: Caller, name: str) -> AsyncGene
     """Inside a transaction. The row is read after the lock is had, so that it shows all that came before."""
     await connection.execute(_LOCK, name)
     row = visible(caller, name, await connection.fetch(f"{SELECT} where name = $1", name))
-    lines = Lines(connection, row, await connection.fetch("select * from anabranch.batch_leases where pipeline = $1", row["id"]))
+    lines = Lines(
+        connection, row, await connection.fetch("select * from anabranch.batch_leases where pipeline = $1", row["id"])
+    )
     yield lines
     await lines.save()

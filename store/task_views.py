@@ -55,7 +55,9 @@ async def list_tasks(database: Database, pipeline: Row, query: TaskQuery) -> Pag
     """The newest first."""
     arguments = [pipeline["id"], query.number(2**63 - 1)]
     found = f"select * from anabranch.tasks where number < $2 and {conditions(query, arguments)} order by number desc"
-    rows = await database.search(f"select {_SHOWN} from ({found} limit {query.limit + 1}) as task order by number desc", *arguments)
+    rows = await database.search(
+        f"select {_SHOWN} from ({found} limit {query.limit + 1}) as task order by number desc", *arguments
+    )
     missing, numbers = missing_steps(pipeline), {row["id"]: row["number"] for row in rows}
     return query.page([_describe(row, missing) for row in rows], lambda task: numbers[task.id])
 
@@ -86,7 +88,12 @@ async def blocked_keys(database: Database, pipeline: Row, paging: Paging) -> Pag
     missing = missing_steps(pipeline)
     rows = await database.search(_BLOCKED, pipeline["id"], missing, paging.cursor or "", paging.limit + 1)
     keys = [
-        BlockedKey(key=row["key"], task=_describe(row, missing), waiting=row["waiting"], age=(pipeline["now"] - row["changed"]) / SECOND)
+        BlockedKey(
+            key=row["key"],
+            task=_describe(row, missing),
+            waiting=row["waiting"],
+            age=(pipeline["now"] - row["changed"]) / SECOND,
+        )
         for row in rows
     ]
     return paging.page(keys, lambda blocked: blocked.key)

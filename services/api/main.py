@@ -12,7 +12,7 @@ from ...schemas.errors import SetupError
 from ...streams.supervision import background
 from ..console.main import add_console
 from ..platform import Platform
-from . import access, changes, controls, events, jobs, pipelines, registry, robots
+from . import access, changes, controls, events, jobs, pipelines, queues, registry, robots
 from .gate import Gate
 from .problems import Problem, handle_errors
 from .state import ApiState, State
@@ -25,6 +25,7 @@ _ROUTES = (
     events,
     jobs,
     pipelines,
+    queues,
     registry,
     robots,
 )

@@ -5,7 +5,6 @@ import shlex
 import signal
 import socket
 import sys
-import time
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
@@ -16,7 +15,7 @@ import typer
 
 from ...schemas.defaults import DEFAULT_PORT
 from ...schemas.errors import AnabranchError
-from . import access, jobs, pipelines
+from . import access, jobs, pipelines, queues
 
 cli = typer.Typer(
     help="Know whether every record reached every system.",
@@ -28,6 +27,7 @@ cli = typer.Typer(
 
 cli.add_typer(jobs.commands, name="jobs")
 cli.add_typer(pipelines.commands, name="pipelines")
+cli.add_typer(queues.commands, name="queues")
 cli.add_typer(access.users, name="users")
 cli.add_typer(access.tokens, name="tokens")
 

@@ -38,7 +38,11 @@ async def show(name: str, as_json: AsJson = False) -> None:
     steps = [SimpleNamespace(step=step, **counts) for step, counts in pipeline.counts_by_step.items()]
     print_table(steps, ["step", *_COUNTS], as_json=False)
     for each in blocked:
-        print(printable(f"Key {each.key} is blocked by task {each.task.id}, with {each.waiting} behind it: {each.task.error}"))
+        print(
+            printable(
+                f"Key {each.key} is blocked by task {each.task.id}, with {each.waiting} behind it: {each.task.error}"
+            )
+        )
     return None
 
 
@@ -69,16 +73,23 @@ async def add(
                 NewTask.model_validate_json(line)
             except ValidationError as error:
                 raise InvalidError(f"line {number} of {file}: {explain(error)}") from None
-            check_params_size(f"line {number}'s `params`", bytes(msgspec.json.decode(line, type=dict[str, msgspec.Raw]).get("params", b"")))
+            check_params_size(
+                f"line {number}'s `params`",
+                bytes(msgspec.json.decode(line, type=dict[str, msgspec.Raw]).get("params", b"")),
+            )
             tasks.append(line.encode())
     async with connect() as client:
         done = await client.register_tasks(name, tasks, replace_by_key=replace_by_key, portion=portion)
-    print_json(done) if as_json else print(f"{done.added} added, {done.duplicates} known already, {done.superseded} superseded.")
+    print_json(done) if as_json else print(
+        f"{done.added} added, {done.duplicates} known already, {done.superseded} superseded."
+    )
 
 
 @commands.command()
 @asynchronous
-async def tasks(name: str, status: Text = None, step: Text = None, key: Text = None, limit: int = 50, as_json: AsJson = False) -> None:
+async def tasks(
+    name: str, status: Text = None, step: Text = None, key: Text = None, limit: int = 50, as_json: AsJson = False
+) -> None:
     """List tasks, the newest first."""
     found: list[object] = []
     async with connect() as client:
@@ -95,7 +106,9 @@ async def task(name: str, task_id: str, as_json: AsJson = False) -> None:
     """Show a task's history. With --json it has each input, result and message."""
     async with connect() as client:
         found = await client.task(name, task_id)
-    print_json(found) if as_json else print_table(found.history, ["at", "event", "step", "attempt", "by", "error"], as_json=False)
+    print_json(found) if as_json else print_table(
+        found.history, ["at", "event", "step", "attempt", "by", "error"], as_json=False
+    )
 
 
 def _add_action(action: Literal["retry", "skip", "delete"], about: str) -> None:
@@ -150,7 +163,10 @@ async def change(
 
 @commands.command()
 @asynchronous
-async def run(name: Annotated[str | None, typer.Argument(help="[default: all that are enabled and have tasks]")] = None, as_json: AsJson = False) -> None:
+async def run(
+    name: Annotated[str | None, typer.Argument(help="[default: all that are enabled and have tasks]")] = None,
+    as_json: AsJson = False,
+) -> None:
     """Run a pipeline, and print the run's job. There is none if a run is in progress."""
     from ...schemas.pipelines import RunStarted
 

@@ -12,6 +12,7 @@ from ..worker.jobs import JobRunner
 from ..worker.publisher import KafkaPublisher
 from ..worker.receivers import Receivers
 from ..worker.shift import work
+from . import queues
 from .calls import Calls
 from .esb import Scenarios
 from .http_receivers import handling
@@ -34,6 +35,7 @@ async def run_dispatcher(platform: Platform) -> None:
         retiring_old_trees=every(5, partial(retention.retire_old_trees, database, settings)),
         purging_deleted_trees=every(5, partial(retention.purge_deleted_trees, database)),
         removing_old_bookkeeping=every(600, partial(retention.remove_old_bookkeeping, database, settings)),
+        **queues.loops(platform),
     ):
         jobs = JobRunner(platform, robot, _CALLS_AT_ONCE, Scenarios(database, calls).execute)
         await work(platform, publisher, jobs, Receivers(publisher, partial(handling, calls)))

@@ -113,7 +113,9 @@ class Batch(lines.Task):
         try:
             params = step.parse(task["params"])
         except ValueError as error:
-            raise PermanentError(f"invalid params: {explain(error) if isinstance(error, ValidationError) else error}") from None
+            raise PermanentError(
+                f"invalid params: {explain(error) if isinstance(error, ValidationError) else error}"
+            ) from None
         if step.arguments == [0, 1, 2]:
             return step.handler(params, self._cache, is_last)
         given = params, self._cache, is_last, Task(task["id"], task["key"], task["errors"] + 1)
@@ -125,12 +127,17 @@ class Batch(lines.Task):
             return
         if error is None:
             try:
-                return self.ended.append(self._outcome(task, "done", check_params_size("its result", encode(result)), {}))
+                return self.ended.append(
+                    self._outcome(task, "done", check_params_size("its result", encode(result)), {})
+                )
             except (ValueError, TooLargeError) as unfit:
                 error = PermanentError(f"the result cannot be saved: {unfit}")
         status = "skipped" if isinstance(error, Skip) else "refused" if isinstance(error, PermanentError) else "failed"
         failure = describe_failure(error)
-        detail = {"error": failure.get("error", str(error) or None), "traceback": failure.get("metadata", {}).get("traceback")}
+        detail = {
+            "error": failure.get("error", str(error) or None),
+            "traceback": failure.get("metadata", {}).get("traceback"),
+        }
         if status != "skipped" and task["key"] is not None:
             self._failed_keys.add(task["key"])
         return self.ended.append(self._outcome(task, status, None, detail))

@@ -19,7 +19,9 @@ _BEAT_SECONDS = 0.5
 
 
 @contextmanager
-def heartbeats(settings: Settings, jobs: JobRunner, pipelines: Sequence[PipelineRunner], clock: Clock) -> Generator[None]:
+def heartbeats(
+    settings: Settings, jobs: JobRunner, pipelines: Sequence[PipelineRunner], clock: Clock
+) -> Generator[None]:
     main, own, stop = asyncio.get_running_loop(), asyncio.new_event_loop(), asyncio.Event()
 
     async def run() -> None:

@@ -45,7 +45,19 @@ async def run_worker(platform: Platform, app: App, name: str, groups: Sequence[s
         return None if known.spec.url else handlings.get((known.name, known.channel))
 
     capture.install()
-    log.info("robot %s runs flows %s, receivers %s and pipelines %s", name, list(app.flows), list(app.receivers), list(app.pipelines))
+    log.info(
+        "robot %s runs flows %s, receivers %s and pipelines %s",
+        name,
+        list(app.flows),
+        list(app.receivers),
+        list(app.pipelines),
+    )
     robot = Robot(name, list(groups), list(app.flows))
     jobs = JobRunner(platform, robot, slots, Flows(app.flows, slots, publisher).execute)
-    await work(platform, publisher, jobs, Receivers(publisher, choose), [PipelineRunner(each, name, publisher) for each in app.pipelines.values()])
+    await work(
+        platform,
+        publisher,
+        jobs,
+        Receivers(publisher, choose),
+        [PipelineRunner(each, name, publisher) for each in app.pipelines.values()],
+    )

@@ -81,7 +81,9 @@ class PipelineRunner:
             if not over and step.name in busy:
                 busy[step.name] += 1
         if not reports:
-            free = [step for step, count in busy.items() if not count or count < self._executors[step].policy.concurrency]
+            free = [
+                step for step, count in busy.items() if not count or count < self._executors[step].policy.concurrency
+            ]
             if (pause := await task_batches.seconds_until_work(self._database, name, free)) != 0:
                 return pause or _IDLE_SECONDS
         exchange = partial(task_batches.exchange, self._database, name, self._robot, reports, busy, self._lease_seconds)
@@ -126,7 +128,9 @@ class PipelineRunner:
         keys, name = {task["number"]: task["key"] for task in claimed.tasks}, self._definition.name
         if not any(each.status == "done" for each in ended):
             return ended
-        request = JobRequest(flow=name, external=True, department=self._definition.spec.department, metadata={"pipeline": name})
+        request = JobRequest(
+            flow=name, external=True, department=self._definition.spec.department, metadata={"pipeline": name}
+        )
         try:
             [job] = await start_jobs(self._database, [Start(request, PLATFORM, "queue", standalone=True)])
             if isinstance(job, Exception):
@@ -144,7 +148,12 @@ class PipelineRunner:
         except Exception as error:
             # Only a key's first task fails. The others wait behind it.
             firsts = {keys[each.number] or each.number: each for each in reversed(ended)}.values()
-            return [_with(each, error=describe(error))._replace(status="failed", value=None) if each.status == "done" else each for each in firsts]
+            return [
+                _with(each, error=describe(error))._replace(status="failed", value=None)
+                if each.status == "done"
+                else each
+                for each in firsts
+            ]
         return [_with(each, job_id=root) if each.status == "done" else each for each in ended]
 
 

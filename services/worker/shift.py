@@ -13,7 +13,13 @@ from .publisher import KafkaPublisher
 from .receivers import FOLLOW_SECONDS, Receivers
 
 
-async def work(platform: Platform, publisher: KafkaPublisher, jobs: JobRunner, receivers: Receivers, pipelines: Sequence[PipelineRunner] = ()) -> None:
+async def work(
+    platform: Platform,
+    publisher: KafkaPublisher,
+    jobs: JobRunner,
+    receivers: Receivers,
+    pipelines: Sequence[PipelineRunner] = (),
+) -> None:
     """Runs until the platform says stop, and then drains."""
     loops = {"claiming": jobs.claim, "listening_for_jobs": jobs.hints.listen} if jobs.robot.flows != [] else {}
     if pipelines:
