@@ -28,6 +28,10 @@ topics:
     partitions: 4
     config:
       retention.ms: 604800000
+  triggers:
+    partitions: 1
+    config:
+      retention.ms: 604800000
   rejected:
     partitions: 1
     config:

@@ -10,6 +10,7 @@ from .jobs import JobCalls
 from .queues import QueueCalls
 from .registry import RegistryCalls
 from .robots import RobotCalls
+from .triggers import TriggerCalls
 
 
 class Client(
@@ -18,6 +19,7 @@ class Client(
     RegistryCalls,
     RobotCalls,
     QueueCalls,
+    TriggerCalls,
 ):
     """`url` and `token` default to ANABRANCH_URL and ANABRANCH_TOKEN. Use it in `async with`, or `close` it.
 

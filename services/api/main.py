@@ -11,7 +11,7 @@ from fastapi import FastAPI
 from ...schemas.errors import SetupError
 from ...streams.supervision import background
 from ..platform import Platform
-from . import access, changes, controls, events, jobs, queues, registry, robots
+from . import access, calendars, changes, controls, events, jobs, queues, registry, robots, triggers
 from .gate import Gate
 from .problems import Problem, handle_errors
 from .state import ApiState, State
@@ -21,11 +21,13 @@ _ROUTES = (
     access,
     changes,
     controls,
+    calendars,
     events,
     jobs,
     queues,
     registry,
     robots,
+    triggers,
 )
 
 

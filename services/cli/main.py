@@ -16,7 +16,7 @@ import typer
 
 from ...schemas.defaults import DEFAULT_PORT
 from ...schemas.errors import AnabranchError
-from . import access, jobs, queues
+from . import access, apply, calendars, jobs, queues, triggers
 
 cli = typer.Typer(
     help="Know whether every record reached every system.",
@@ -28,6 +28,9 @@ cli = typer.Typer(
 
 cli.add_typer(jobs.commands, name="jobs")
 cli.add_typer(queues.commands, name="queues")
+cli.command()(apply.apply)
+cli.add_typer(triggers.commands, name="triggers")
+cli.add_typer(calendars.commands, name="calendars")
 cli.add_typer(access.users, name="users")
 cli.add_typer(access.tokens, name="tokens")
 
@@ -38,6 +41,7 @@ Port = Annotated[int, typer.Option(min=0, max=65535, help="The API's port.")]
 class Service(StrEnum):
     api = "api"
     rollup = "rollup"
+    triggers = "triggers"
     dispatcher = "dispatcher"
 
 
@@ -103,6 +107,10 @@ def serve(
         from ..rollup import run_rollup
 
         run_service(settings, run_rollup)
+    elif service is Service.triggers:
+        from ..triggers.main import run_triggers
+
+        run_service(settings, run_triggers)
     else:
         from ..dispatcher.main import run_dispatcher
 

@@ -56,7 +56,7 @@ def deploy(
         deployment = Deployment(stack.folder, variables, stack.processes)
         asyncio.run(migrate_all(Settings(kafka=stack.kafka, database=stack.database)))
 
-        commands = {name: ["serve", name] for name in ("api", "rollup", "dispatcher") if name not in without}
+        commands = {name: ["serve", name] for name in SERVICES if name not in without}
         if "api" in commands:
             commands["api"] += ["--port", str(free)]
         if app:
