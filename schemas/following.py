@@ -1,0 +1,65 @@
+"""How a trigger's parameters follow its flow from one version to another."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+Schema = dict[str, Any]
+_DEPTH = 8
+
+
+class ParameterChange(BaseModel):
+    parameter: str
+    change: Literal["removed", "retyped", "added"]
+    old: Any = None
+    new: Any = None
+
+
+def follow(params: dict[str, Any], old: Schema, new: Schema) -> tuple[dict[str, Any], list[ParameterChange]]:
+    """The parameters for the new JSON Schema. A rename is one name removed and another added."""
+    before, after = _properties(old), _properties(new)
+    kept, changes = dict(params), list[ParameterChange]()
+
+    def take_default(name: str) -> Any:
+        kept.pop(name, None)
+        if "default" in after[name]:
+            kept[name] = after[name]["default"]
+        return kept.get(name)
+
+    for name, value in params.items():
+        if name not in after:
+            if name in before or new.get("additionalProperties") is False:
+                changes.append(ParameterChange(parameter=name, change="removed", old=kept.pop(name)))
+        elif name in before and _types(before[name], old) != _types(after[name], new):
+            changes.append(ParameterChange(parameter=name, change="retyped", old=value, new=take_default(name)))
+    if any(each.change == "removed" for each in changes):
+        for name in [name for name in after if name not in before and name not in params]:
+            changes.append(ParameterChange(parameter=name, change="added", new=take_default(name)))
+    return kept, changes
+
+
+def _properties(schema: Schema) -> dict[str, Schema]:
+    return {name: _as_schema(each) for name, each in _as_schema(schema.get("properties")).items()}
+
+
+def _as_schema(value: Any) -> Schema:
+    return value if hasattr(value, "keys") else {}
+
+
+def _types(schema: Schema, root: Schema, seen: frozenset[str] = frozenset()) -> frozenset[str]:
+    """The kinds of value that it takes. Defaults, bounds and titles are no part of a type."""
+    if isinstance(reference := schema.get("$ref"), str):
+        if reference in seen or len(seen) >= _DEPTH:
+            return frozenset({reference})
+        target = root
+        for step in reference.split("/")[1:]:
+            target = _as_schema(target.get(step))
+        return _types(target, root, seen | {reference})
+    if options := schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf"):
+        return frozenset(kind for option in options for kind in _types(_as_schema(option), root, seen))
+    named = schema.get("type", "any")
+    detail = {
+        "string": schema.get("format"),
+        "array": sorted(_types(_as_schema(schema["items"]), root, seen)) if schema.get("items") else None,
+    }
+    return frozenset(f"{kind} {detail.get(kind)}" for kind in ([named] if isinstance(named, str) else named))
