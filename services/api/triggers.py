@@ -1,0 +1,116 @@
+"""Routes for triggers."""
+
+import asyncio
+from functools import partial
+from typing import Annotated
+
+from fastapi import APIRouter, Body, Query
+
+from ...schemas import schedules
+from ...schemas.access import UserName
+from ...schemas.limits import Name
+from ...schemas.paging import Page
+from ...schemas.sharing import Collaborator, CollaboratorSpec
+from ...schemas.timing import Preview, PreviewRequest
+from ...schemas.triggers import (
+    Backfilled,
+    BackfillRequest,
+    EventTrigger,
+    Firing,
+    FiringQuery,
+    Trigger,
+    TriggerChange,
+    TriggerQuery,
+    TriggerSpec,
+    TriggerSwitch,
+)
+from ...schemas.values import SECOND, to_micros
+from ...store import calendars, collaborators, firings, following, trigger_edits, triggers
+from ..triggers.watching import check_no_loop, first_cursor
+from .callers import Once, Operator, Paged, Reader
+from .state import State
+
+router = APIRouter(tags=["triggers"])
+
+
+@router.get("/triggers")
+async def list_triggers(state: State, caller: Reader, query: Annotated[TriggerQuery, Query()]) -> Page[Trigger]:
+    return query.page(await triggers.list_triggers(state.database, caller, query), lambda trigger: trigger.name)
+
+
+@router.post("/triggers/preview")
+async def preview(state: State, caller: Reader, request: PreviewRequest) -> Preview:
+    """A time rule in words, and its next firings. Nothing is saved."""
+    calendar = await calendars.days(state.database, caller, request.calendar) if request.calendar else None
+    return await asyncio.to_thread(schedules.preview, request, calendar, await state.database.now() // SECOND)
+
+
+@router.put("/triggers/{name}")
+async def put_trigger(state: State, caller: Operator, name: Name, spec: Annotated[TriggerSpec, Body()]) -> Trigger:
+    """Creates or replaces a trigger. Only an admin chooses the topic or the table that one reads."""
+    if isinstance(spec, EventTrigger):
+        check_no_loop(state.platform, name, spec)
+    return await trigger_edits.put(state.database, caller, name, spec, partial(first_cursor, state.platform))
+
+
+@router.get("/triggers/{name}")
+async def read_trigger(state: State, caller: Reader, name: Name) -> Trigger:
+    return await triggers.read(state.database, caller, name)
+
+
+@router.patch("/triggers/{name}")
+async def switch_trigger(state: State, caller: Operator, name: Name, switch: TriggerSwitch) -> Trigger:
+    """Disabling it also drops the moments that wait, a backfill's among them."""
+    return await trigger_edits.switch(state.database, caller, name, enabled=switch.enabled)
+
+
+@router.delete("/triggers/{name}", status_code=204)
+async def delete_trigger(state: State, caller: Operator, name: Name) -> None:
+    """The jobs that it started stay."""
+    await trigger_edits.delete(state.database, caller, name)
+
+
+@router.get("/triggers/{name}/firings")
+async def list_firings(
+    state: State, caller: Reader, name: Name, query: Annotated[FiringQuery, Query()]
+) -> Page[Firing]:
+    """The newest first."""
+    found = await firings.list_firings(state.database, await triggers.find(state.database, caller, name), query)
+    return query.page(found, lambda firing: to_micros(firing.scheduled_at))
+
+
+@router.post("/triggers/{name}/backfill")
+async def backfill(state: State, caller: Operator, key: Once, name: Name, request: BackfillRequest) -> Backfilled:
+    """Fires the past moments of a range that have not fired, one after another."""
+    return await trigger_edits.backfill(state.database, caller, name, request, key)
+
+
+@router.get("/triggers/{name}/changes")
+async def list_changes(state: State, caller: Reader, name: Name, paging: Paged) -> Page[TriggerChange]:
+    """What new versions of its flow did to its parameters, the newest first."""
+    trigger = await triggers.find(state.database, caller, name)
+    changes = await following.changes_before(state.database, trigger, paging.number(2**63 - 1), paging.limit + 1)
+    return paging.page(changes, lambda change: change.id)
+
+
+@router.get("/triggers/{name}/collaborators")
+async def list_collaborators(state: State, caller: Reader, name: Name, paging: Paged) -> Page[Collaborator]:
+    trigger = await triggers.find(state.database, caller, name)
+    return paging.by_name(await collaborators.of(state.database, "trigger", trigger.id), lambda each: each.user)
+
+
+@router.put("/triggers/{name}/collaborators/{user}")
+async def share_trigger(
+    state: State, caller: Operator, name: Name, user: UserName, spec: CollaboratorSpec
+) -> Collaborator:
+    """A `manager` edits, deletes and shares it; a `user` only sees it."""
+    async with state.database.transaction() as connection:
+        trigger = await triggers.lock_managed(connection, caller, name)
+        return await collaborators.share(connection, "trigger", trigger.id, user, spec.role)
+
+
+@router.delete("/triggers/{name}/collaborators/{user}", status_code=204)
+async def unshare_trigger(state: State, caller: Operator, name: Name, user: UserName) -> None:
+    async with state.database.transaction() as connection:
+        trigger = await triggers.lock_managed(connection, caller, name)
+        await collaborators.unshare(connection, "trigger", trigger.id, user)

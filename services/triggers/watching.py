@@ -1,0 +1,113 @@
+"""Event and database triggers: a task each, in whichever copy of the service holds its lease."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from uuid import uuid4
+
+from pydantic import TypeAdapter
+
+from ...schemas.errors import AnabranchError, InvalidError, SetupError, UnreachableError
+from ...schemas.retrying import backoff
+from ...schemas.row_cursor import RowCursor
+from ...schemas.triggers import DatabaseTrigger, EventTrigger, Watcher
+from ...schemas.values import describe, encode
+from ...store import firings, outbox, watchers
+from ...store.database import Row
+from ...store.outside_tables import ROWS, open_table
+from ...store.trigger_rows import read_trigger
+from ...store.watchers import Arrival
+from ...streams.supervision import persist
+from ...streams.tailing import Offsets, tail
+from ..platform import Platform
+from ..secrets import read_secret
+
+log = logging.getLogger("anabranch")
+Batches = AsyncGenerator[tuple[list[Arrival], bytes]]
+"""What has arrived, perhaps nothing, and the cursor after it."""
+
+_OFFSETS = TypeAdapter(Offsets)
+_LONGEST_PAUSE_SECONDS = 10
+
+
+async def first_cursor(platform: Platform, spec: Watcher) -> bytes:
+    """Taken as the trigger is saved, so nothing is lost before a service gets to it."""
+    if isinstance(spec, EventTrigger):
+        async with tail(platform.cluster, spec.topic) as topic:
+            ends = await topic.ends()
+        return encode({} if spec.from_beginning else ends)
+    try:
+        async with open_table(read_secret(platform.settings, spec.secret), spec) as table:
+            return encode(await table.beginning())
+    except SetupError as error:
+        raise InvalidError(str(error)) from None
+
+
+def check_no_loop(platform: Platform, name: str, spec: EventTrigger) -> None:
+    """Each job of a trigger writes to these topics, and must not thereby start another."""
+    for topic, field, own in (outbox.CHANGES, "flow", spec.flow), (firings.TOPIC, "trigger", name):
+        if spec.topic == platform.cluster.name(topic) and spec.match.get(field, own) == own:
+            raise InvalidError(f"its own jobs would fire it without end: `match` a `{field}` other than {own!r}")
+
+
+class Watching:
+    def __init__(self, platform: Platform) -> None:
+        self._platform, self._database, self._holder = platform, platform.database, uuid4()
+        self._tasks: dict[tuple[int, int], asyncio.Task[None]] = {}
+
+    async def renew(self) -> None:
+        held = await watchers.hold(self._database, self._holder)
+        for key in self._tasks.keys() - held:
+            self._tasks.pop(key).cancel()
+        for key in held - self._tasks.keys():
+            self._tasks[key] = asyncio.create_task(self._keep_watching(key[0]))
+
+    async def stop(self) -> None:
+        for task in self._tasks.values():
+            task.cancel()
+        await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+        with suppress(UnreachableError):
+            await watchers.release(self._database, self._holder)
+
+    async def _keep_watching(self, trigger: int) -> None:
+        failures = 0
+        while row := await persist("reading a trigger", lambda: watchers.load(self._database, trigger)):
+            try:
+                await self._watch(row)
+            except Exception as error:
+                failures, ours = failures + 1 if row["fault"] else 1, isinstance(error, AnabranchError)
+                log.warning("trigger %s failed and will be tried again: %s", row["name"], error, exc_info=not ours)
+                with suppress(UnreachableError):
+                    await watchers.set_fault(self._database, row, str(error) if ours else describe(error))
+            await asyncio.sleep(min(backoff(0.5, max(failures, 1)), _LONGEST_PAUSE_SECONDS))
+
+    async def _watch(self, row: Row) -> None:
+        """Returns when the stored cursor turns out not to be the one that it reads from."""
+        trigger, cursor, faulty = read_trigger(row), row["cursor"], row["fault"] is not None
+        spec = trigger.spec
+        assert isinstance(spec, Watcher)
+        batches = self._records(spec, cursor) if isinstance(spec, EventTrigger) else self._rows(spec, cursor)
+        async with aclosing(batches):
+            async for arrivals, after in batches:
+                if after != cursor and not await watchers.advance(self._database, trigger, cursor, after, arrivals):
+                    return
+                if faulty:
+                    await watchers.set_fault(self._database, row, None)
+                cursor, faulty = after, False
+
+    async def _records(self, spec: EventTrigger, cursor: bytes) -> Batches:
+        offsets = _OFFSETS.validate_json(cursor)
+        async with tail(self._platform.cluster, spec.topic) as topic:
+            while True:
+                arrivals, offsets = await topic.read(offsets)
+                yield arrivals, encode(offsets)
+
+    async def _rows(self, spec: DatabaseTrigger, cursor: bytes) -> Batches:
+        seen = RowCursor.model_validate_json(cursor)
+        async with open_table(read_secret(self._platform.settings, spec.secret), spec) as table:
+            while True:
+                arrivals, seen = await table.read(seen)
+                yield arrivals, encode(seen)
+                if len(arrivals) < ROWS:
+                    await asyncio.sleep(spec.poll_every)

@@ -1,0 +1,194 @@
+"""Saving, switching, deleting and backfilling triggers.
+
+Locks are taken in one order: the flow's row, the calendar's, and then triggers' by id.
+"""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable
+from itertools import islice, takewhile
+
+from ..schemas.access import Caller
+from ..schemas.calendars import CalendarNotFoundError, WorkDays
+from ..schemas.errors import ConflictError, FlowNotFoundError, InvalidError
+from ..schemas.firing import Decision
+from ..schemas.flows import Flow
+from ..schemas.parameters import check_params
+from ..schemas.schedules import Schedule
+from ..schemas.triggers import (
+    BACKFILL_MOMENTS,
+    WATCHERS,
+    Backfilled,
+    BackfillRequest,
+    TimeTrigger,
+    Trigger,
+    TriggerSpec,
+    Watcher,
+)
+from ..schemas.values import SECOND
+from ..schemas.zones import instant_of, local
+from . import firings, flows
+from .database import Connection, Database, Row
+from .firings import Shot
+from .idempotency import Key, once
+from .trigger_rows import Stored, calendars_of, check_department, next_moment, read_days, read_trigger, write_spec
+from .triggers import describe, lock_managed
+
+Begin = Callable[[Watcher], Awaitable[bytes]]
+"""Checks that a watcher's topic or table can be read, and gives the cursor that it would start from."""
+
+_CREATE = """
+    insert into anabranch.triggers (name, type, department, flow, flow_version, flow_department, spec)
+    values ($1, $2, $3, $4, 0, '', $5) returning *
+"""
+_POINT = """
+    update anabranch.triggers set department = $2, flow = $3, flow_version = $4, flow_department = $5, calendar = $6,
+        queue = $7, cursor = coalesce($8, cursor)
+    where id = $1
+"""
+_SAVE = """
+    update anabranch.triggers set spec = $2, next_at = $3, due = $4, waiting = waiting and $5, updated = $6,
+        fault = null, holder = null
+    where id = $1 returning *
+"""
+_COUNT_WATCHERS = "select count(*) from anabranch.triggers where type in ('event', 'database')"
+_TAKEN = """
+    select scheduled from anabranch.firings
+    where trigger = $1 and scheduled between $2 and $3 and result in ('started', 'waiting')
+"""
+
+
+async def put(database: Database, caller: Caller, name: str, spec: TriggerSpec, begin: Begin) -> Trigger:
+    """What a trigger already names may stay, even if this manager could not have chosen it."""
+    async with database.transaction() as connection:
+        await connection.execute("select pg_advisory_xact_lock(hashtext('anabranch.trigger'), hashtext($1))", name)
+        await connection.execute("select from anabranch.flows where name = $1 for share", spec.flow)
+        days = await connection.fetchrow("select * from anabranch.calendars where name = $1 for share", spec.calendar)
+        exists = await connection.fetchval("select true from anabranch.triggers where name = $1", name)
+        known = await lock_managed(connection, caller, name) if exists else None
+        if known:
+            _check_unchanged(known.spec, spec)
+        flow = await _flow(connection, caller, spec, known)
+        calendar = _calendar(caller, spec, known, days)
+        department = spec.department or (known and known.spec.department) or flow.department
+        if not known or department != known.spec.department:
+            await check_department(connection, caller, department)
+        spec = spec.model_copy(update={"department": department})
+        cursor = await _cursor(connection, caller, spec, known, begin) if isinstance(spec, Watcher) else None
+        if not known:
+            [row] = await connection.fetch(_CREATE, name, spec.type, department, spec.flow, write_spec(spec))
+            known = read_trigger(row)
+        if isinstance(spec, TimeTrigger):
+            await asyncio.to_thread(Schedule(spec, calendar, known.row["created"] // SECOND).check)
+        target = spec.flow, flow.version, flow.department
+        await connection.execute(_POINT, known.id, department, *target, spec.calendar, None, cursor)
+        return await _save(connection, known, spec, calendar)
+
+
+async def switch(database: Database, caller: Caller, name: str, *, enabled: bool) -> Trigger:
+    async with database.transaction() as connection:
+        known = await lock_managed(connection, caller, name)
+        calendar = (await calendars_of(connection, [known.row])).get(known.spec.calendar)
+        return await _save(connection, known, known.spec.model_copy(update={"enabled": enabled}), calendar)
+
+
+async def delete(database: Database, caller: Caller, name: str) -> None:
+    async with database.transaction() as connection:
+        known = await lock_managed(connection, caller, name)
+        await firings.drop_waiting(connection, known, "the trigger was deleted")
+        await connection.execute("delete from anabranch.triggers where id = $1", known.id)
+
+
+async def backfill(
+    database: Database, caller: Caller, name: str, request: BackfillRequest, key: Key | None
+) -> Backfilled:
+    async def create() -> bytes:
+        return (await _backfill(connection, known, request)).model_dump_json().encode()
+
+    async with database.transaction() as connection:
+        known = await lock_managed(connection, caller, name)
+        return Backfilled.model_validate_json(await once(connection, key, create))
+
+
+async def _backfill(connection: Connection, known: Stored, request: BackfillRequest) -> Backfilled:
+    spec, row = known.spec, known.row
+    if not isinstance(spec, TimeTrigger):
+        raise InvalidError("only a time trigger has moments to backfill")
+    if not spec.enabled:
+        raise ConflictError(f"the trigger {known.name!r} is disabled: enable it first")
+    now: int = await connection.fetchval("select anabranch.clock()")
+    first, last = math.ceil(instant_of(spec.timezone, request.start)), int(instant_of(spec.timezone, request.end))
+    if request.start != request.end and last < first:
+        raise InvalidError("`end` is before `start`")
+    if first * SECOND > now:
+        raise InvalidError("`start` is in the future, and only past moments can be backfilled")
+    schedule = Schedule(spec, (await calendars_of(connection, [row])).get(spec.calendar), row["created"] // SECOND)
+    past = takewhile(lambda due: due.at <= min(last, now // SECOND), schedule.after(first - 1))
+    found = await asyncio.to_thread(lambda: list(islice(past, BACKFILL_MOMENTS + 1)))
+    if len(found) > BACKFILL_MOMENTS:
+        raise InvalidError(f"the range has more than the limit of {BACKFILL_MOMENTS:,} moments: split it")
+    if any(due.unknown for due in found):
+        raise InvalidError(f"the calendar {spec.calendar!r} ends too early for this range: extend it first")
+    moments, forgotten = [due.at * SECOND for due in found], row["forgotten"]
+    if not forgotten.isempty and any(forgotten.lower <= at < forgotten.upper for at in moments):
+        since, until = (local(spec.timezone, at // SECOND) for at in (forgotten.lower, forgotten.upper))
+        raise ConflictError(f"which moments from {since} to {until} have fired is no longer on record")
+    taken = {each[0] for each in await connection.fetch(_TAKEN, known.id, first * SECOND, last * SECOND)}
+    # From `next_at` on, the moments are the service's to decide.
+    wanted = [at for at in moments if at not in taken and at < (row["next_at"] or math.inf)]
+    await firings.fire(connection, [Shot(known, at, Decision("waiting", "backfilled", True)) for at in wanted], now)
+    await connection.execute(
+        "update anabranch.triggers set waiting = waiting or $2 where id = $1", known.id, bool(wanted)
+    )
+    return Backfilled(queued=len(wanted), already=len(moments) - len(wanted))
+
+
+async def _save(connection: Connection, known: Stored, spec: TriggerSpec, calendar: WorkDays | None) -> Trigger:
+    now: int = await connection.fetchval("select anabranch.clock()")
+    if not spec.enabled:
+        await firings.drop_waiting(connection, known, "the trigger was disabled")
+    next_at = next_moment(spec, calendar, known.row, now)
+    due = next_at if isinstance(spec, TimeTrigger) or not spec.enabled else now
+    [row] = await connection.fetch(_SAVE, known.id, write_spec(spec), next_at, due, spec.enabled, now)
+    [trigger] = await describe(connection, [read_trigger(row)])
+    return trigger
+
+
+def _check_unchanged(before: TriggerSpec, spec: TriggerSpec) -> None:
+    for field in ("type", "timezone") if isinstance(before, TimeTrigger) else ("type",):
+        if getattr(spec, field) != (kept := getattr(before, field)):
+            raise InvalidError(f"its `{field}` is {kept!r} and cannot be changed: create another trigger")
+
+
+async def _flow(connection: Connection, caller: Caller, spec: TriggerSpec, known: Stored | None) -> Flow:
+    flow = (await flows.active(connection, [spec.flow])).get(spec.flow)
+    kept = known and flow and known.spec.flow == spec.flow and known.caller.sees(flow.department)
+    if flow is None or not (kept or caller.sees(flow.department)):
+        raise FlowNotFoundError(f"there is no flow {spec.flow!r}: start a worker that has it, or register it")
+    if not isinstance(spec, Watcher):
+        check_params(flow, spec.params)
+    return flow
+
+
+def _calendar(caller: Caller, spec: TriggerSpec, known: Stored | None, row: Row | None) -> WorkDays | None:
+    if spec.calendar is None:
+        return None
+    if row is None or not (caller.sees(row["department"]) or (known and known.spec.calendar == spec.calendar)):
+        raise CalendarNotFoundError(spec.calendar)
+    if "1" not in row["days"]:
+        raise InvalidError(f"the calendar {spec.calendar!r} has no working day, so the trigger can never fire")
+    return read_days(row)
+
+
+async def _cursor(
+    connection: Connection, caller: Caller, spec: Watcher, known: Stored | None, begin: Begin
+) -> bytes | None:
+    """None keeps the place that it has reached."""
+    before = known.spec if known and isinstance(known.spec, Watcher) else None
+    if before and before.exposes == spec.exposes:
+        return None
+    caller.require("administer", "choosing which topic or table the platform reads")
+    if not before and await connection.fetchval(_COUNT_WATCHERS) >= WATCHERS:
+        raise InvalidError(f"there are {WATCHERS} event and database triggers, which is the limit")
+    cursor = await begin(spec)
+    return None if before and before.source == spec.source else cursor

@@ -1,0 +1,111 @@
+"""Finding triggers for a caller, and describing them with their health."""
+
+from collections.abc import Sequence
+
+from ..schemas.access import Caller
+from ..schemas.calendars import WorkDays
+from ..schemas.errors import InvalidError
+from ..schemas.flows import Flow
+from ..schemas.parameters import check_params
+from ..schemas.schedules import Schedule
+from ..schemas.sharing import require_manager, standing
+from ..schemas.triggers import TimeTrigger, Trigger, TriggerNotFoundError, TriggerQuery, Watcher
+from ..schemas.values import SECOND, to_time
+from ..schemas.zones import local
+from . import flows
+from .database import Connection, Database
+from .trigger_rows import Stored, calendars_of, read_trigger
+
+_READ = """
+    select known.*, role from anabranch.triggers as known
+    left join anabranch.trigger_collaborators on shared = id and member = $1
+"""
+_LIST = f"""
+    {_READ} where name > $2 and ($3::text[] is null or department = any($3) or role is not null)
+        and coalesce(type = $4, true) and coalesce(flow = $5, true)
+    order by name limit $6
+"""
+_SURROUNDINGS = """
+    select anabranch.clock() as now, seen < anabranch.clock() - 30000000 as unserved from anabranch.trigger_presence
+"""
+
+
+async def find(source: Database | Connection, caller: Caller, name: str, lock: str = "") -> Stored:
+    for row in await source.fetch(f"{_READ} where name = $2 {lock}", caller.name, name):
+        if standing(caller, row["department"], row["role"]):
+            return read_trigger(row)
+    raise TriggerNotFoundError(name)
+
+
+async def lock_managed(connection: Connection, caller: Caller, name: str) -> Stored:
+    """Locks a trigger that the caller may change."""
+    trigger = await find(connection, caller, name, "for no key update of known")
+    require_manager(caller, standing(caller, trigger.row["department"], trigger.row["role"]), f"the trigger {name!r}")
+    return trigger
+
+
+async def read(database: Database, caller: Caller, name: str) -> Trigger:
+    [trigger] = await describe(database, [await find(database, caller, name)])
+    return trigger
+
+
+async def list_triggers(database: Database, caller: Caller, query: TriggerQuery) -> list[Trigger]:
+    """Up to one more than the page holds."""
+    wanted = caller.name, query.cursor or "", caller.scope, query.type, query.flow, query.limit + 1
+    return await describe(database, [read_trigger(row) for row in await database.search(_LIST, *wanted)])
+
+
+async def describe(source: Database | Connection, triggers: Sequence[Stored]) -> list[Trigger]:
+    """Health is worked out as it is read, so it is right the moment that its cause comes or goes."""
+    active = await flows.active(source, {each.spec.flow for each in triggers})
+    calendars = await calendars_of(source, (each.row for each in triggers))
+    [around] = await source.fetch(_SURROUNDINGS)
+    described: list[Trigger] = []
+    for trigger in triggers:
+        spec, row, calendar = trigger.spec, trigger.row, calendars.get(trigger.spec.calendar)
+        today = local(spec.timezone, around["now"] // SECOND).date()
+        cause = (
+            flow_fault(trigger, active.get(spec.flow))
+            or (calendar and calendar.fault(today))
+            or (row["fault"] and row["fault"].decode())
+        )
+        next_at = _next_firing(trigger, calendar)
+        warnings = [calendar and calendar.warning(today)]
+        if spec.enabled and around["unserved"]:
+            warnings.append("no trigger service is running")
+        if spec.enabled and isinstance(spec, TimeTrigger) and next_at is None:
+            warnings.append(f"its rule has no more moments{' within its calendar' if calendar else ''}")
+        described.append(
+            Trigger(
+                name=trigger.name,
+                rule=spec.in_words(),
+                health="faulty" if cause else "ok",
+                cause=cause or None,
+                warnings=[each for each in warnings if each],
+                next_firing=None if next_at is None else local(spec.timezone, next_at),
+                flow_version=row["flow_version"],
+                created_at=to_time(row["created"]),
+                updated_at=to_time(row["updated"]),
+                **spec.model_dump(mode="json"),
+            )
+        )
+    return described
+
+
+def flow_fault(trigger: Stored, flow: Flow | None) -> str | None:
+    if flow is None or not trigger.caller.sees(flow.department):
+        return f"there is no flow {trigger.spec.flow!r} any more"
+    try:
+        if not isinstance(trigger.spec, Watcher):
+            check_params(flow, trigger.spec.params)
+    except InvalidError as error:
+        return str(error)
+    return None
+
+
+def _next_firing(trigger: Stored, calendar: WorkDays | None) -> int | None:
+    if not isinstance(trigger.spec, TimeTrigger) or trigger.row["next_at"] is None:
+        return None
+    at: int = trigger.row["next_at"] // SECOND
+    due = calendar and Schedule(trigger.spec, calendar, trigger.row["created"] // SECOND).next(at - 1)
+    return None if due and due.unknown else at
