@@ -131,9 +131,9 @@ def _ics_days(calendar: Any, start: date, end: date) -> Iterator[tuple[date, boo
         length = (last - timedelta(seconds=1)).date() - first.date() if last != first else timedelta()
         starts = {first, *(clock(each) for each, _ in event.rdates), *_repeats(event, first, end, where)}
         for each in starts - {clock(each) for each in event.exdates}:
-            if "RECURRENCE-ID" in event or (event.get("UID"), each) not in moved:
-                if "RRULE" not in event or each.date() + length >= start:
-                    yield from ((day, working) for day in days_from(each.date(), each.date() + length, where))
+            replaced = "RECURRENCE-ID" not in event and (event.get("UID"), each) in moved
+            if not replaced and ("RRULE" not in event or each.date() + length >= start):
+                yield from ((day, working) for day in days_from(each.date(), each.date() + length, where))
 
 
 def _repeats(event: Any, first: datetime, end: date, where: str) -> Iterator[datetime]:

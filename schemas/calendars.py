@@ -187,9 +187,9 @@ def _national(spec: CalendarSpec, days: list[date], weekend: set[int] | None) ->
         marks = dict.fromkeys(known, False) | dict.fromkeys(known.weekend_workdays, True)
     # Where days off are moved by decree, each year's moves are announced shortly before it.
     decreed = max(getattr(known, "special_public_holidays", None) or [0])
-    if getattr(known, "has_substituted_holidays", False) and spec.end.year > decreed:
-        if not any(day.year == spec.end.year for day in spec.marks):
-            return marks, f"{code} moves days off by decree, and none is known after {decreed}: import later years"
+    imported = any(day.year == spec.end.year for day in spec.marks)
+    if getattr(known, "has_substituted_holidays", False) and spec.end.year > decreed and not imported:
+        return marks, f"{code} moves days off by decree, and none is known after {decreed}: import later years"
     return marks, None
 
 

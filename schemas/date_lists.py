@@ -23,9 +23,8 @@ _SAYS_OFF = re.compile(r"off\b|off_?day|holiday|exclu|non.?work|frei|выход�
 _SAYS_WORKING = re.compile(r"work|arbeit|рабоч|班|工作", re.I)
 _DATE_HEADER = re.compile(r"[\w ]{0,12}(?:dates?|datum|дата|日期)|day|from|start", re.I)
 _RANGE_END = re.compile(r"(?:to|end|until|last|bis|по|конец|结束)[ _]?(?:date|day|日期)?", re.I)
-_FLAGS = dict.fromkeys(("true", "yes", "y", "1", "x", "ja", "да", "是"), True) | dict.fromkeys(
-    ("false", "no", "n", "0", "nein", "нет", "否"), False
-)
+_YES = {"true", "yes", "y", "1", "x", "ja", "да", "是"}
+_NO = {"false", "no", "n", "0", "nein", "нет", "否"}
 
 
 class _Written(NamedTuple):
@@ -129,12 +128,12 @@ def _date(row: TableRow, column: int, order: DateOrder) -> date:
 def _reader(title: str, column: int, rows: Sequence[TableRow]) -> Callable[[TableRow], bool]:
     """Whether this column says of a row that it is working: in words, or by a yes or no that its title explains."""
     values = {_cell(row, column).lower() for row in rows} - {""}
-    if not values or not values <= _FLAGS.keys():
+    if not values or not values <= _YES | _NO:
         return lambda row: bool(_WORKING.match(_cell(row, column)))
     if _SAYS_OFF.search(title):
-        return lambda row: _FLAGS.get(_cell(row, column).lower()) is False
+        return lambda row: _cell(row, column).lower() in _NO
     if _SAYS_WORKING.search(title):
-        return lambda row: _FLAGS.get(_cell(row, column).lower()) is True
+        return lambda row: _cell(row, column).lower() in _YES
     if not title and values != {"1"}:
         raise InvalidError(f"column {column + 1} says yes or no, but not to what: head it `working` or `day off`")
     return lambda _: False

@@ -37,12 +37,12 @@ def _times(all_times: Sequence[Times]) -> str:
     parts: list[str] = []
     for unit, values, size in ("second", seconds, 60), ("minute", minutes, 60), ("hour", hours, 24):
         step = size // len(values)
-        if unit == "second" and values == {0}:
+        if unit == "second" and values == frozenset({0}):
             continue
         if len(values) == size:
             if not parts or not parts[-1].startswith(("every", "of every")):
                 parts.append(f"of every {unit}" if parts else f"every {unit}")
-        elif not parts and len(values) > 1 and values == set(range(0, size, step)) and size % step == 0:
+        elif not parts and len(values) > 1 and values == frozenset(range(0, size, step)) and size % step == 0:
             parts.append(f"every {step} {unit}s")
         else:
             parts.append(f"{'of' if parts else 'at'} {unit}{'s' * (len(values) > 1)} {_runs(values, str)}")

@@ -6,6 +6,7 @@ from .access import Caller
 from .errors import ForbiddenError
 from .paging import Strict
 
+Shareable = Literal["triggers", "queues"]
 SharedRole = Literal["manager", "user"]
 
 

@@ -1,11 +1,11 @@
 """The client's calls for triggers and calendars."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from datetime import date, datetime
 from typing import Any
 
 from ..schemas.calendars import Calendar, CalendarSummary, Imported
-from ..schemas.sharing import Collaborator, SharedRole
+from ..schemas.sharing import Collaborator, Shareable, SharedRole
 from ..schemas.timing import Preview
 from ..schemas.triggers import Backfilled, Firing, Trigger, TriggerChange
 from .transport import Transport
@@ -34,7 +34,7 @@ class TriggerCalls(Transport):
         """A time rule in words, and its next `count` firings strictly after `after`."""
         return await self._ask(Preview, "POST", "triggers", "preview", body=rule)
 
-    def firings(self, name: str, *, result: str | None = None) -> AsyncIterator[Firing]:
+    def firings(self, name: str, *, result: str | None = None) -> AsyncGenerator[Firing]:
         """The newest first."""
         return self._each(Firing, "triggers", name, "firings", result=result)
 
@@ -46,14 +46,15 @@ class TriggerCalls(Transport):
         """What new versions of its flow did to its parameters, the newest first."""
         return await self._all(TriggerChange, "triggers", name, "changes")
 
-    async def trigger_collaborators(self, name: str) -> list[Collaborator]:
-        return await self._all(Collaborator, "triggers", name, "collaborators")
+    async def collaborators(self, kind: Shareable, name: str) -> list[Collaborator]:
+        return await self._all(Collaborator, kind, name, "collaborators")
 
-    async def share_trigger(self, name: str, user: str, role: SharedRole) -> Collaborator:
-        return await self._ask(Collaborator, "PUT", "triggers", name, "collaborators", user, body={"role": role})
+    async def share(self, kind: Shareable, name: str, user: str, role: SharedRole) -> Collaborator:
+        """Gives a user a role of their own on one of the `triggers` or `queues`."""
+        return await self._ask(Collaborator, "PUT", kind, name, "collaborators", user, body={"role": role})
 
-    async def unshare_trigger(self, name: str, user: str) -> None:
-        await self._call("DELETE", "triggers", name, "collaborators", user)
+    async def unshare(self, kind: Shareable, name: str, user: str) -> None:
+        await self._call("DELETE", kind, name, "collaborators", user)
 
     async def put_calendar(self, name: str, /, *, start: date | str, end: date | str, **settings: Any) -> Calendar:
         """Creates a calendar or changes its settings. Dates that were set off or working stay."""

@@ -4,7 +4,7 @@ from typing import Literal
 
 from ..schemas.errors import NotFoundError
 from ..schemas.sharing import Collaborator, SharedRole
-from .database import Connection, Database
+from .database import Connection
 
 Subject = Literal["trigger", "queue"]
 
@@ -14,8 +14,10 @@ _SHARE = """
 """
 
 
-async def of(database: Database, subject: Subject, shared: int) -> list[Collaborator]:
-    rows = await database.fetch(f"select member, role from anabranch.{subject}_collaborators where shared = $1", shared)
+async def of(connection: Connection, subject: Subject, shared: int) -> list[Collaborator]:
+    rows = await connection.fetch(
+        f"select member, role from anabranch.{subject}_collaborators where shared = $1", shared
+    )
     return [Collaborator(user=row["member"], role=row["role"]) for row in rows]
 
 

@@ -11,7 +11,6 @@ from ..schemas.ids import JobId
 from ..schemas.records import Content
 from ..schemas.triggers import FiredJob, Firing, FiringEvent, FiringQuery
 from ..schemas.values import SECOND, clip, to_time
-
 from . import outbox
 from .database import Connection, Database
 from .nodes import transpose
@@ -44,7 +43,7 @@ _FORGET = """
     ), gone as (
         delete from anabranch.firings as firing using old
         where (firing.trigger, firing.scheduled) = (old.trigger, old.scheduled) and recorded < anabranch.clock() - $1
-            and (old.trigger in (select id from free) or not exists (select from anabranch.triggers where id = old.trigger))
+            and (old.trigger in (select id from free) or old.trigger not in (select id from anabranch.triggers))
         returning firing.trigger, firing.scheduled, result
     ), noted as (
         update anabranch.triggers set forgotten = range_merge(forgotten, span) from (
@@ -68,29 +67,23 @@ class Shot(NamedTuple):
     """In place of the trigger's own."""
 
 
-class Fired(NamedTuple):
-    decision: Decision
-    jobs: list[int]
-
-
-async def fire(connection: Connection, shots: Sequence[Shot], now: int) -> list[Fired]:
-    """A shot whose jobs are refused is recorded as `failed`, and the others go ahead."""
+async def fire(connection: Connection, shots: Sequence[Shot], now: int) -> list[list[int]]:
+    """Returns each shot's jobs. One whose jobs are refused is recorded as `failed`, and the others go ahead."""
     if not shots:
         return []
     starts = [start for shot in shots if shot.decision.result == "started" for start in [_start(shot)] * shot.jobs]
     made = iter(await create_jobs(connection, starts) if starts else ())
-    recorded, results = to_time(now), list[Fired]()
+    recorded, results = to_time(now), list[list[int]]()
     rows, events = list[tuple[Any, ...]](), list[tuple[str, int, Content]]()
     for trigger, scheduled, decision, count, _ in shots:
-        ids: list[str] = []
+        ids, about = list[str](), decision.detail
         for job in islice(made, count if decision.result == "started" else 0):
             if isinstance(job, AnabranchError):
-                cause = f"{shot_detail}: {job}" if (shot_detail := decision.detail) else str(job)
-                decision = decision if decision.result == "failed" else Decision("failed", clip(cause, 1000))
+                decision = Decision("failed", clip(f"{about}: {job}" if about else str(job), 1000))
             else:
                 ids.append(job.id)
         roots, (result, detail, in_sequence) = [int(each, 16) for each in ids], decision
-        results.append(Fired(decision, roots))
+        results.append(roots)
         rows.append((trigger.id, scheduled, in_sequence, result, array_text(roots), detail and detail.encode()))
         event = FiringEvent(
             **_names(trigger, scheduled), recorded_at=recorded, result=result, detail=detail, job_ids=ids

@@ -9,6 +9,7 @@ from ..schemas.errors import FlowNotFoundError
 from ..schemas.flows import Flow, FlowSpec
 from ..schemas.parameters import check_schema
 from .database import Connection, Database, Row
+from .following import follow_flow
 from .users import add_department
 
 _VERSIONS = """
@@ -35,6 +36,7 @@ async def register(database: Database, caller: Caller, name: str, spec: FlowSpec
             "select version from anabranch.flow_versions where flow = $1 and spec = $2", name, encoded
         ) or await connection.fetchval(_ADD_VERSION, name, encoded, spec.url is not None)
         await connection.execute(_ACTIVATE, name, version)
+        await follow_flow(connection, name, version)
     return Flow(name=name, version=version, **dict(spec))
 
 
@@ -44,6 +46,7 @@ async def activate(database: Database, caller: Caller, name: str, version: int) 
         flow = await read_version(connection, name, version)
         flow.check_changer(caller)
         await connection.execute(_ACTIVATE, name, version)
+        await follow_flow(connection, name, version)
     return flow.model_copy(update={"active": True})
 
 

@@ -84,7 +84,7 @@ def locked(database: Database, queue: int, *, alone: bool) -> AbstractAsyncConte
     return database.transaction(_LOCK.format("", queue) if alone else _SHARED.format("_shared", queue))
 
 
-async def find_queue(database: Database, caller: Caller, name: str, right: Right = "see") -> StoredQueue:
+async def find_queue(database: Database | Connection, caller: Caller, name: str, right: Right = "see") -> StoredQueue:
     if re.fullmatch(NAME_PATTERN, name) and (rows := await database.fetch(f"{_READ} where name = $1", name)):
         return _permitted(caller, right, rows[0])
     raise QueueNotFoundError(name)

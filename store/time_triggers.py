@@ -15,9 +15,8 @@ from .database import Connection, Database, Row
 from .firings import Shot, array_text, fire
 from .nodes import transpose, unnest
 from .trigger_rows import OWN_WORK_OPEN, Calendars, Stored, calendars_of, open_jobs, read_trigger
-from .trigger_turns import take_turn
+from .trigger_turns import BATCH, claiming, take_turn
 
-BATCH = 500
 _MOMENTS = 200
 """Of one trigger in one turn, so that a long catch-up leaves room for the others."""
 _WRITES = 5000
@@ -34,9 +33,8 @@ _PRESENT = """
         coalesce((select min(due) from anabranch.triggers where type = 'time') <= seen, false),
         exists (select from anabranch.triggers where waiting)
 """
-_CLAIM = "select *, anabranch.clock() as now from anabranch.triggers as known where {} for no key update skip locked"
-_DUE = _CLAIM.format(f"type = 'time' and due <= $1 order by due limit {BATCH}")
-_RESUMABLE = _CLAIM.format(f"{_FREE} limit {BATCH}")
+_DUE = claiming(f"type = 'time' and due <= $1 order by due limit {BATCH}")
+_RESUMABLE = claiming(f"{_FREE} limit {BATCH}")
 _WAITING = """
     select first.* from unnest($1::bigint[]) as wanted (id), unnest('{true,false}'::boolean[]) as kind (sequence),
     lateral (
@@ -109,9 +107,7 @@ async def _handle(presence: Presence, connection: Connection, rows: Sequence[Row
             break
 
     results = await fire(connection, shots, rows[0]["now"])
-    started = {
-        (shot.trigger.id, shot.scheduled // SECOND): each.jobs for shot, each in zip(shots, results, strict=True)
-    }
+    started = {(shot.trigger.id, shot.scheduled // SECOND): jobs for shot, jobs in zip(shots, results, strict=True)}
     states, replaced = list[tuple[Any, ...]](), list[JobId]()
     for trigger, plan, next_at, fired in turns:
         jobs = None if plan.watched is None else started[trigger.id, plan.watched]

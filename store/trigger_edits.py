@@ -20,6 +20,7 @@ from ..schemas.triggers import (
     WATCHERS,
     Backfilled,
     BackfillRequest,
+    QueueTrigger,
     TimeTrigger,
     Trigger,
     TriggerSpec,
@@ -27,7 +28,7 @@ from ..schemas.triggers import (
 )
 from ..schemas.values import SECOND
 from ..schemas.zones import instant_of, local
-from . import firings, flows
+from . import firings, flows, queues
 from .database import Connection, Database, Row
 from .firings import Shot
 from .idempotency import Key, once
@@ -70,6 +71,9 @@ async def put(database: Database, caller: Caller, name: str, spec: TriggerSpec, 
             _check_unchanged(known.spec, spec)
         flow = await _flow(connection, caller, spec, known)
         calendar = _calendar(caller, spec, known, days)
+        queue = spec.queue if isinstance(spec, QueueTrigger) else None
+        if queue and not (known and known.row["queue"] == queue):
+            await queues.find_queue(connection, caller, queue)
         department = spec.department or (known and known.spec.department) or flow.department
         if not known or department != known.spec.department:
             await check_department(connection, caller, department)
@@ -81,7 +85,7 @@ async def put(database: Database, caller: Caller, name: str, spec: TriggerSpec, 
         if isinstance(spec, TimeTrigger):
             await asyncio.to_thread(Schedule(spec, calendar, known.row["created"] // SECOND).check)
         target = spec.flow, flow.version, flow.department
-        await connection.execute(_POINT, known.id, department, *target, spec.calendar, None, cursor)
+        await connection.execute(_POINT, known.id, department, *target, spec.calendar, queue, cursor)
         return await _save(connection, known, spec, calendar)
 
 

@@ -13,10 +13,17 @@ log = logging.getLogger("anabranch")
 Handler = Callable[[Connection, Sequence[Row]], Awaitable[None]]
 """Given locked triggers, each with `now`. It must do no harm to one that turns out not to be due."""
 
-_LOCK = """
-    select *, anabranch.clock() as now from anabranch.triggers
-    where id = any($1) and (due is not null or waiting) for no key update skip locked
-"""
+BATCH = 500
+
+
+def claiming(condition: str) -> str:
+    return f"""
+        select *, anabranch.clock() as now from anabranch.triggers as known
+        where {condition} for no key update skip locked
+    """
+
+
+_LOCK = claiming("id = any($1) and (due is not null or waiting)")
 _SET_ASIDE = """
     update anabranch.triggers set fault = $2, due = anabranch.clock() + $3
     where id = $1 and (due is not null or waiting)

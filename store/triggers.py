@@ -26,7 +26,9 @@ _LIST = f"""
     order by name limit $6
 """
 _SURROUNDINGS = """
-    select anabranch.clock() as now, seen < anabranch.clock() - 30000000 as unserved from anabranch.trigger_presence
+    select anabranch.clock() as now, seen < anabranch.clock() - 30000000 as unserved,
+        array(select unnest($1::text[]) except select name from anabranch.queues) as lost_queues
+    from anabranch.trigger_presence
 """
 
 
@@ -59,13 +61,14 @@ async def describe(source: Database | Connection, triggers: Sequence[Stored]) ->
     """Health is worked out as it is read, so it is right the moment that its cause comes or goes."""
     active = await flows.active(source, {each.spec.flow for each in triggers})
     calendars = await calendars_of(source, (each.row for each in triggers))
-    [around] = await source.fetch(_SURROUNDINGS)
+    [around] = await source.fetch(_SURROUNDINGS, list({each.row["queue"] for each in triggers} - {None}))
     described: list[Trigger] = []
     for trigger in triggers:
         spec, row, calendar = trigger.spec, trigger.row, calendars.get(trigger.spec.calendar)
         today = local(spec.timezone, around["now"] // SECOND).date()
         cause = (
             flow_fault(trigger, active.get(spec.flow))
+            or (f"there is no queue {row['queue']!r} any more" if row["queue"] in around["lost_queues"] else None)
             or (calendar and calendar.fault(today))
             or (row["fault"] and row["fault"].decode())
         )

@@ -83,7 +83,7 @@ async def bare(servers, tmp_path):
 async def system(servers, tmp_path_factory):
     """Every service and a worker for `support/apps/main.py`, shared by the tests that break nothing."""
     async with System.create(servers, tmp_path_factory.mktemp("shared"), "shared") as system:
-        await system.start("api", "rollup", "dispatcher", worker="main")
+        await system.start("api", "rollup", "dispatcher", "triggers", worker="main")
         yield system
 
 

@@ -23,9 +23,9 @@ def days_of(**spec):
     return work_days("office", CalendarSpec(**spec))[0]
 
 
-def times(after, count=1, days=None, **rule):
-    request = PreviewRequest(after=after, count=count, calendar=days and days.name, **rule)
-    return [each.isoformat(" ", "minutes") for each in preview(request, days, 0).times]
+def times(after, count=1, office=None, **rule):
+    request = PreviewRequest(after=after, count=count, calendar=office and office.name, **rule)
+    return [each.isoformat(" ", "minutes") for each in preview(request, office, 0).times]
 
 
 @pytest.mark.parametrize(
@@ -126,20 +126,20 @@ def test_a_rule_in_words(rule, words):
 def test_the_last_working_day_can_be_a_worked_saturday():
     russia = days_of(country="RU", start="2024-01-01", end="2024-12-31")
     china = days_of(country="CN", start="2026-01-01", end="2026-12-31")
-    assert times("2024-12-01", days=russia, at="18:00", working_day="last") == ["2024-12-28 18:00+00:00"]
-    assert times("2026-02-01", days=china, cron="0 18 * * *", working_day=-1) == ["2026-02-28 18:00+00:00"]
+    assert times("2024-12-01", office=russia, at="18:00", working_day="last") == ["2024-12-28 18:00+00:00"]
+    assert times("2026-02-01", office=china, cron="0 18 * * *", working_day=-1) == ["2026-02-28 18:00+00:00"]
 
 
 def test_a_working_day_is_judged_in_the_triggers_zone():
     office = days_of(start="2026-01-01", end="2026-12-31")
-    assert times("2026-01-02 08:00", days=office, at="07:00", timezone="Asia/Tokyo") == ["2026-01-05 07:00+09:00"]
+    assert times("2026-01-02 08:00", office=office, at="07:00", timezone="Asia/Tokyo") == ["2026-01-05 07:00+09:00"]
 
 
 def test_a_calendar_that_leaves_no_moment_is_refused():
     with pytest.raises(InvalidError, match="has no working day"):
-        times("2026-01-01", days=days_of(start="2026-01-03", end="2026-01-04"), cron="* * * * *")
+        times("2026-01-01", office=days_of(start="2026-01-03", end="2026-01-04"), cron="* * * * *")
     with pytest.raises(InvalidError, match="meets no working day"):
-        times("2026-01-01", days=days_of(start="2026-01-01", end="2055-12-31"), cron="0 9 * * SUN")
+        times("2026-01-01", office=days_of(start="2026-01-01", end="2055-12-31"), cron="0 9 * * SUN")
 
 
 def test_nothing_is_guessed_past_a_calendars_end():

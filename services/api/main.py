@@ -11,7 +11,7 @@ from fastapi import FastAPI
 from ...schemas.errors import SetupError
 from ...streams.supervision import background
 from ..platform import Platform
-from . import access, calendars, changes, controls, events, jobs, queues, registry, robots, triggers
+from . import access, calendars, changes, controls, events, jobs, queues, registry, robots, sharing, triggers
 from .gate import Gate
 from .problems import Problem, handle_errors
 from .state import ApiState, State
@@ -27,6 +27,7 @@ _ROUTES = (
     queues,
     registry,
     robots,
+    sharing,
     triggers,
 )
 

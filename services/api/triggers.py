@@ -7,10 +7,8 @@ from typing import Annotated
 from fastapi import APIRouter, Body, Query
 
 from ...schemas import schedules
-from ...schemas.access import UserName
 from ...schemas.limits import Name
 from ...schemas.paging import Page
-from ...schemas.sharing import Collaborator, CollaboratorSpec
 from ...schemas.timing import Preview, PreviewRequest
 from ...schemas.triggers import (
     Backfilled,
@@ -25,7 +23,7 @@ from ...schemas.triggers import (
     TriggerSwitch,
 )
 from ...schemas.values import SECOND, to_micros
-from ...store import calendars, collaborators, firings, following, trigger_edits, triggers
+from ...store import calendars, firings, following, trigger_edits, triggers
 from ..triggers.watching import check_no_loop, first_cursor
 from .callers import Once, Operator, Paged, Reader
 from .state import State
@@ -91,26 +89,3 @@ async def list_changes(state: State, caller: Reader, name: Name, paging: Paged) 
     trigger = await triggers.find(state.database, caller, name)
     changes = await following.changes_before(state.database, trigger, paging.number(2**63 - 1), paging.limit + 1)
     return paging.page(changes, lambda change: change.id)
-
-
-@router.get("/triggers/{name}/collaborators")
-async def list_collaborators(state: State, caller: Reader, name: Name, paging: Paged) -> Page[Collaborator]:
-    trigger = await triggers.find(state.database, caller, name)
-    return paging.by_name(await collaborators.of(state.database, "trigger", trigger.id), lambda each: each.user)
-
-
-@router.put("/triggers/{name}/collaborators/{user}")
-async def share_trigger(
-    state: State, caller: Operator, name: Name, user: UserName, spec: CollaboratorSpec
-) -> Collaborator:
-    """A `manager` edits, deletes and shares it; a `user` only sees it."""
-    async with state.database.transaction() as connection:
-        trigger = await triggers.lock_managed(connection, caller, name)
-        return await collaborators.share(connection, "trigger", trigger.id, user, spec.role)
-
-
-@router.delete("/triggers/{name}/collaborators/{user}", status_code=204)
-async def unshare_trigger(state: State, caller: Operator, name: Name, user: UserName) -> None:
-    async with state.database.transaction() as connection:
-        trigger = await triggers.lock_managed(connection, caller, name)
-        await collaborators.unshare(connection, "trigger", trigger.id, user)

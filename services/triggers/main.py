@@ -6,13 +6,16 @@ from ...store import firings
 from ...streams.supervision import background, every
 from ..platform import Platform
 from .clockwork import Clockwork
+from .queue_watch import QueueWatch
 from .watching import Watching
 
 
 async def run_triggers(platform: Platform) -> None:
-    database, watching = platform.database, Watching(platform)
+    database, watching, queues = platform.database, Watching(platform), QueueWatch(platform)
     async with background(
         firing_time_triggers=Clockwork(database).run,
+        checking_queue_triggers=queues.run,
+        listening_for_resources=queues.feed.listen,
         watching_topics_and_tables=every(1, watching.renew),
         removing_old_firings=every(60, partial(firings.forget_old, database, platform.settings.retention_days)),
     ):

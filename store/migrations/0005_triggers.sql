@@ -77,6 +77,13 @@ create table anabranch.trigger_collaborators (
     primary key (shared, member)
 );
 
+create table anabranch.queue_collaborators (
+    shared integer not null references anabranch.queues on delete cascade,
+    member text not null references anabranch.users on delete cascade,
+    role text not null,
+    primary key (shared, member)
+);
+
 -- One row: when a trigger service was last seen, and since when one has been running without a break.
 create table anabranch.trigger_presence (seen bigint not null, since bigint not null);
 insert into anabranch.trigger_presence values (0, 0);

@@ -1,0 +1,52 @@
+"""Routes for the collaborators of triggers and queues."""
+
+from collections.abc import Awaitable, Callable
+
+from fastapi import APIRouter
+
+from ...schemas.access import Caller, UserName
+from ...schemas.limits import Name
+from ...schemas.paging import Page
+from ...schemas.sharing import Collaborator, CollaboratorSpec
+from ...store import collaborators, queues, triggers
+from ...store.database import Connection
+from .callers import Operator, Paged, Reader
+from .state import State
+
+router = APIRouter(tags=["collaborators"])
+_Finder = Callable[[Connection, Caller, str, bool], Awaitable[int]]
+"""The id of what the caller may see, or with the flag manage."""
+
+
+async def _trigger(connection: Connection, caller: Caller, name: str, manage: bool) -> int:
+    return (await (triggers.lock_managed if manage else triggers.find)(connection, caller, name)).id
+
+
+async def _queue(connection: Connection, caller: Caller, name: str, manage: bool) -> int:
+    return (await queues.find_queue(connection, caller, name, "manage" if manage else "see")).id
+
+
+def _add_routes(subject: collaborators.Subject, find: _Finder) -> None:
+    async def list_collaborators(state: State, caller: Reader, name: Name, paging: Paged) -> Page[Collaborator]:
+        async with state.database.connection() as connection:
+            known = await collaborators.of(connection, subject, await find(connection, caller, name, False))
+        return paging.by_name(known, lambda each: each.user)
+
+    async def share(state: State, caller: Operator, name: Name, user: UserName, spec: CollaboratorSpec) -> Collaborator:
+        """A `manager` edits, deletes and shares it; a `user` only sees it."""
+        async with state.database.transaction() as connection:
+            shared = await find(connection, caller, name, True)
+            return await collaborators.share(connection, subject, shared, user, spec.role)
+
+    async def unshare(state: State, caller: Operator, name: Name, user: UserName) -> None:
+        async with state.database.transaction() as connection:
+            await collaborators.unshare(connection, subject, await find(connection, caller, name, True), user)
+
+    path = f"/{subject}s/{{name}}/collaborators"
+    router.get(path)(list_collaborators)
+    router.put(f"{path}/{{user}}")(share)
+    router.delete(f"{path}/{{user}}", status_code=204)(unshare)
+
+
+_add_routes("trigger", _trigger)
+_add_routes("queue", _queue)

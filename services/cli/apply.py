@@ -1,0 +1,113 @@
+"""`anabranch apply`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+
+import typer
+
+from ...schemas.errors import ApiError, InvalidError
+from .remote import AsJson, asynchronous, connect, print_json, printable
+
+if TYPE_CHECKING:
+    from ...schemas.manifest import Entry
+    from ...sdk.client import Client
+
+_KEPT_IF_LEFT_OUT = "department", "extra_days_off", "extra_working_days"
+
+
+class _Change(NamedTuple):
+    entry: "Entry"
+    new: bool
+    fields: dict[str, tuple[Any, Any]]
+    """What each is now, and what it will be."""
+
+
+@asynchronous
+async def apply(
+    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A YAML file.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the difference.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask at a terminal.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Set triggers, calendars, queues, ESB flows and receivers from a file. What it does not name stays."""
+    from ...schemas.manifest import read_manifest
+
+    try:
+        entries = read_manifest(file.read_text(encoding="utf-8-sig"), str(file))
+    except UnicodeDecodeError as error:
+        raise InvalidError(
+            f"{file} is not UTF-8 text ({error.reason} at byte {error.start}): save it as UTF-8"
+        ) from None
+    async with connect() as client:
+        await _check_names(client, entries, file)
+        changes = [change for entry in entries if (change := await _compare(client, entry))]
+        _show(changes, len(entries), as_json=as_json)
+        if dry_run or not changes:
+            return
+        if sys.stdin.isatty() and not yes:
+            typer.confirm("Apply?", abort=True, err=True)
+        for done, (entry, _, _) in enumerate(changes):
+            try:
+                put = getattr(client, f"put_{entry.section.removesuffix('s')}")
+                await put(entry.name, **entry.spec.model_dump(mode="json", exclude_unset=True))
+            except ApiError as error:
+                progress = f"{done} of {len(changes)} changes were applied before it"
+                raise InvalidError(f"{file}, line {entry.line}: {entry.title}: {error}; {progress}") from None
+    if not as_json:
+        print("Applied.")
+
+
+async def _present(client: "Client", kind: str, name: str) -> dict[str, Any] | None:
+    try:
+        return (await getattr(client, kind)(name)).model_dump(mode="json")
+    except ApiError as error:
+        if error.http_status != 404:
+            raise
+    return None
+
+
+async def _check_names(client: "Client", entries: list["Entry"], file: Path) -> None:
+    """Whatever a trigger names must be in the file or on the server."""
+    known = {entry.title for entry in entries}
+    for entry in entries:
+        for kind in "flow", "queue", "calendar":
+            if (name := getattr(entry.spec, kind, None)) and f"{kind} {name}" not in known:
+                if not await _present(client, kind, name):
+                    raise InvalidError(f"{file}, line {entry.line}: {entry.title}: there is no {kind} {name!r}")
+                known.add(f"{kind} {name}")
+
+
+async def _compare(client: "Client", entry: "Entry") -> _Change | None:
+    from ...schemas.values import encode
+
+    present = await _present(client, entry.section.removesuffix("s"), entry.name)
+    wanted = entry.spec.model_dump(mode="json", exclude_unset=present is None)
+    if present is None:
+        return _Change(entry, True, {field: (None, value) for field, value in wanted.items()})
+    fields = {
+        field: (present.get(field), value)
+        for field, value in wanted.items()
+        if encode(present.get(field)) != encode(value)
+        and (field not in _KEPT_IF_LEFT_OUT or (field in entry.spec.model_fields_set and value is not None))
+    }
+    return _Change(entry, False, fields) if fields else None
+
+
+def _show(changes: list[_Change], total: int, *, as_json: bool) -> None:
+    from ...schemas.values import encode
+
+    if as_json:
+        items = [
+            {"section": entry.section, "name": entry.name, "action": "create" if new else "change", "fields": fields}
+            for entry, new, fields in changes
+        ]
+        return print_json({"items": items})
+    for entry, new, fields in changes:
+        print(f"{'+' if new else '~'} {entry.title}")
+        for field, values in fields.items():
+            before, after = (printable(encode(each).decode()) for each in values)
+            print(f"    {field}: {after if new else f'{before} -> {after}'}")
+    created = sum(change.new for change in changes)
+    print(f"{created} to create, {len(changes) - created} to change, {total - len(changes)} unchanged.", flush=True)
+    return None

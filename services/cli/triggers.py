@@ -1,0 +1,187 @@
+"""`anabranch triggers`."""
+
+import sys
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from .queue_options import given, parse_json
+from .remote import AsJson, asynchronous, connect, group, print_json, print_table, printable
+from .sharing import sharing_commands
+
+if TYPE_CHECKING:
+    from ...schemas.triggers import Firing, Trigger
+
+commands = group("Manage triggers.")
+commands.add_typer(sharing_commands("triggers"))
+Text = Annotated[str | None, typer.Option()]
+Moment = Annotated[str, typer.Argument(help="As `2026-01-05 09:00`, in the trigger's zone unless it has an offset.")]
+
+
+def _print(trigger: "Trigger", *, as_json: bool) -> None:
+    from ...schemas.values import encode
+
+    if as_json:
+        return print_json(trigger)
+    for field, value in trigger.model_dump(mode="json").items():
+        if value not in (None, "", [], {}):
+            print(f"{field}: {printable(value if isinstance(value, str) else encode(value).decode())}")
+    return None
+
+
+@commands.command("list")
+@asynchronous
+async def list_triggers(
+    kind: Annotated[str | None, typer.Option("--type", help="time, queue, event or database.")] = None,
+    flow: Text = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the triggers."""
+    async with connect() as client:
+        found = await client.triggers(type=kind, flow=flow)
+    print_table(found, ["name", "flow", "enabled", "health", "next_firing", "rule"], as_json=as_json)
+
+
+@commands.command()
+@asynchronous
+async def show(name: str, as_json: AsJson = False) -> None:
+    """Show a trigger's settings and health."""
+    async with connect() as client:
+        _print(await client.trigger(name), as_json=as_json)
+
+
+@commands.command("set")
+@asynchronous
+async def set_trigger(
+    name: str,
+    settings: Annotated[list[str], typer.Argument(help="Each `key=text`, or `key:=JSON`.")],
+    as_json: AsJson = False,
+) -> None:
+    """Create a trigger, or change some of its settings: `set nightly type=time flow=sync at=02:30`."""
+    from ...schemas.errors import ApiError
+
+    wanted: dict[str, Any] = {}
+    for setting in settings:
+        key, equals, value = setting.partition("=")
+        if not equals:
+            raise typer.BadParameter(f"{setting!r} is not `key=text` or `key:=JSON`")
+        wanted[key.removesuffix(":")] = parse_json(value, key.removesuffix(":")) if key.endswith(":") else value
+    async with connect() as client:
+        try:
+            present = (await client.trigger(name)).settings
+        except ApiError as error:
+            if error.http_status != 404:
+                raise
+            present = {}
+        if wanted.keys() & {"cron", "every", "at"}:  # A new kind of rule takes the place of the old.
+            stale = {"cron", "every", "at"} | (set[str]() if "at" in wanted else {"weekdays", "days"})
+            present = {key: value for key, value in present.items() if key not in stale}
+        _print(await client.put_trigger(name, **present | wanted), as_json=as_json)
+
+
+@commands.command()
+@asynchronous
+async def preview(
+    rule: Annotated[str | None, typer.Argument(metavar="[CRON]", help="The same as --cron.")] = None,
+    cron: Annotated[str | None, typer.Option(help="5 fields, or 6 with seconds first.")] = None,
+    every: Annotated[str | None, typer.Option(help="Such as `15 minutes`.")] = None,
+    at: Annotated[list[str] | None, typer.Option(help="A time of day; may be repeated.")] = None,
+    weekday: Annotated[list[str] | None, typer.Option(help="With --at, such as `mon-fri`; may be repeated.")] = None,
+    day: Annotated[list[str] | None, typer.Option(help="With --at: of the month, or `last`; may be repeated.")] = None,
+    timezone: Annotated[str, typer.Option(help="An IANA name.")] = "UTC",
+    calendar: Text = None,
+    on_day_off: Annotated[str | None, typer.Option(help="skip, next or previous.")] = None,
+    working_day: Annotated[str | None, typer.Option(help="The Nth of the month, or `last`.")] = None,
+    start: Text = None,
+    end: Text = None,
+    after: Annotated[str | None, typer.Option(help="[default: now]")] = None,
+    count: int = 5,
+    as_json: AsJson = False,
+) -> None:
+    """Print a time rule in words, and its next firings. Without a calendar it needs no server."""
+    import time
+
+    from pydantic import ValidationError
+
+    from ...schemas import schedules
+    from ...schemas.errors import InvalidError
+    from ...schemas.timing import PreviewRequest
+    from ...schemas.values import explain
+
+    asked = given(cron=cron or rule, every=every, at=at, weekdays=weekday, days=day, timezone=timezone, count=count)
+    asked |= given(calendar=calendar, on_day_off=on_day_off, working_day=working_day, start=start, end=end, after=after)
+    if calendar:
+        async with connect() as client:
+            shown = await client.preview(**asked)
+    else:
+        try:
+            shown = schedules.preview(PreviewRequest(**asked), None, int(time.time()))
+        except ValidationError as error:
+            raise InvalidError(explain(error)) from None
+    if as_json:
+        return print_json(shown)
+    print(shown.description, *(f"{each:%a} {each.isoformat(' ')}" for each in shown.times), sep="\n")
+    for warning in shown.warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
+    return None
+
+
+@commands.command()
+@asynchronous
+async def enable(name: str, as_json: AsJson = False) -> None:
+    """Let a trigger fire again. A time trigger does not catch up."""
+    async with connect() as client:
+        _print(await client.enable_trigger(name), as_json=as_json)
+
+
+@commands.command()
+@asynchronous
+async def disable(name: str, as_json: AsJson = False) -> None:
+    """Stop a trigger from firing, and drop its moments that wait."""
+    async with connect() as client:
+        _print(await client.enable_trigger(name, False), as_json=as_json)
+
+
+@commands.command()
+@asynchronous
+async def delete(name: str) -> None:
+    """Delete a trigger. The jobs that it started stay."""
+    async with connect() as client:
+        await client.delete_trigger(name)
+
+
+@commands.command()
+@asynchronous
+async def firings(
+    name: str, result: Text = None, limit: Annotated[int, typer.Option(min=1)] = 50, as_json: AsJson = False
+) -> None:
+    """List a trigger's firings, the newest first."""
+    found: list[Firing] = []
+    async with connect() as client, aclosing(client.firings(name, result=result)) as newest:
+        async for firing in newest:
+            found.append(firing)
+            if len(found) == limit:
+                break
+    print_table(found, ["scheduled_at", "result", "job_ids", "detail"], as_json=as_json)
+
+
+@commands.command()
+@asynchronous
+async def backfill(name: str, start: Moment, end: Moment, as_json: AsJson = False) -> None:
+    """Fire the past moments from START to END that have not fired, one after another."""
+    async with connect() as client:
+        done = await client.backfill(name, start, end)
+    print_json(done) if as_json else print(f"{done.queued} moments will fire; {done.already} had or were about to.")
+
+
+@commands.command()
+@asynchronous
+async def changes(name: str, as_json: AsJson = False) -> None:
+    """List what new versions of its flow did to a trigger's parameters."""
+    from types import SimpleNamespace
+
+    async with connect() as client:
+        found = await client.trigger_changes(name)
+    rows = [SimpleNamespace(**dict(change), **dict(each)) for change in found for each in change.changes]
+    print_table(found if as_json else rows, ["at", "to_version", "parameter", "change", "old", "new"], as_json=as_json)

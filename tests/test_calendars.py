@@ -1,0 +1,160 @@
+"""Work calendars, and the files that people set their dates with."""
+
+import io
+import json
+from datetime import date, datetime
+
+import openpyxl
+import pytest
+
+from anabranch.schemas.calendar_files import read_calendar_file
+from anabranch.schemas.calendars import CalendarSpec, ImportOptions, work_days
+from anabranch.schemas.errors import ApiError, InvalidError
+
+YEAR = {"start": "2026-01-01", "end": "2026-12-31"}
+
+
+def read(content, **options):
+    """The days off and the working days, each as month and day."""
+    content = content.encode() if isinstance(content, str) else content
+    marks = read_calendar_file(content, ImportOptions(**options), date(2026, 1, 1), date(2026, 12, 31))
+    return tuple(" ".join(f"{day:%m-%d}" for day in sorted(marks) if marks[day] is each) for each in (False, True))
+
+
+def workbook(*rows):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for row in rows:
+        book.active.append(row)
+    book.save(file)
+    return file.getvalue()
+
+
+def ics(*events):
+    lines = [line for event in events for line in ("BEGIN:VEVENT", *event.split("|"), "END:VEVENT")]
+    return "\r\n".join(["BEGIN:VCALENDAR", "VERSION:2.0", "X-WR-TIMEZONE:Asia/Shanghai", *lines, "END:VCALENDAR", ""])
+
+
+@pytest.mark.parametrize(
+    ("spec", "working"),
+    [
+        (YEAR, 261),
+        (YEAR | {"template": "six_day"}, 313),
+        (YEAR | {"template": "blank", "extra_days_off": ["2026-03-01"]}, 364),
+        (YEAR | {"country": "CN"}, 248),
+        ({"start": "2025-01-01", "end": "2025-12-31", "country": "ru"}, 247),
+    ],
+)
+def test_templates_and_countries(spec, working):
+    assert work_days("office", CalendarSpec(**spec))[0].days.count("1") == working
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "2026-01-05\n2026-02-13",
+        "\ufeffExcludedDate\r\n2026/01/05\r\n2026/2/13\r\n",
+        "Feiertage 2026\n\nName;Datum\nBrücke;05.01.2026\n;\n\nFasching;13.2.26\n",
+        "Exported,2026-07-01\ndate,name\n2026-01-05,Workers' Day\n2026-02-13,non-working\n",
+        "day\tnote\n05/01/2026\ta\n13/02/2026\tb\n",
+        '"1/5/2026 12:00:00 AM"\n"2/13/2026 12:00:00 AM"\n',
+        "# closed\n20260105\n 2026-02-13T00:00:00 \n2026-01-05\n",
+        '"Monday, January 5th, 2026"\n13-Feb-26\n',
+        "日期\n2026年1月5日\n2026年2月13日\n",
+        workbook(["Days off"], [], [None, "Date"], [None, date(2026, 1, 5)], [], [None, "13.02.2026"]),
+    ],
+    ids=range(10),
+)
+def test_a_list_of_dates_as_people_save_it(content):
+    assert read(content) == ("01-05 02-13", "")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "2026-01-05\n2026-01-06\n2026-01-10,working\n",
+        "date;name;kind\n2026-01-05;a;off\n2026-01-06;b;\n2026-01-10;c;Working day\n",
+        "date,isOffDay\n2026-01-05,true\n2026-01-06,TRUE\n2026-01-10,false\n",
+        "from,to,type\n2026-01-05,2026-01-06,выходной\n2026-01-10,,рабочий\n",
+        workbook(["date", "working"], [date(2026, 1, 5), False], [datetime(2026, 1, 6), 0], [date(2026, 1, 10), True]),
+        json.dumps({"days": [{"date": f"2026-01-{day:02}", "isOffDay": day < 10} for day in (5, 6, 10)]}),
+        '<calendar year="2026"><days><day d="01.05" t="1" h="1"/><day d="01.06" t="1"/><day d="01.10" t="2"/></days>'
+        "</calendar>",
+        ics(
+            "SUMMARY:假期|DTSTART;VALUE=DATE:20260105|DTEND;VALUE=DATE:20260107",
+            "SUMMARY:上班(补假期)|DTSTART;VALUE=DATE:20260110|DTEND;VALUE=DATE:20260111",
+        ),
+        ics(
+            "SUMMARY:Closed|DTSTART:20260104T160000Z|DURATION:P2D",
+            "SUMMARY:元旦 补班|DTSTART:20260110T090000|DTEND:20260110T180000",
+            "SUMMARY:Picnic|DTSTART;VALUE=DATE:20260301|STATUS:CANCELLED",
+            "SUMMARY:Valentine|DTSTART;VALUE=DATE:20260214|DESCRIPTION:Observance",
+        ),
+        ics(
+            "SUMMARY:Founding|DTSTART;VALUE=DATE:20010105|RRULE:FREQ=YEARLY",
+            "UID:a|DTSTART;VALUE=DATE:20260101|RRULE:FREQ=WEEKLY;UNTIL=20260109|EXDATE;VALUE=DATE:20260101",
+            "UID:a|DTSTART;VALUE=DATE:20260106|RECURRENCE-ID;VALUE=DATE:20260108",
+            "SUMMARY:Working day|DTSTART;VALUE=DATE:20260110",
+        ),
+    ],
+    ids=range(10),
+)
+def test_every_format_gives_days_off_and_working_days(content):
+    assert read(content) == ("01-05 01-06", "01-10")
+
+
+def test_options_settle_what_a_file_does_not():
+    assert read("01/05/2026", date_order="dmy") == ("05-01", "")
+    assert read("01/05/2026", date_order="mdy") == ("01-05", "")
+    assert read("10.01.2026;рабочий".encode("cp1251"), encoding="cp1251") == ("", "01-10")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("date\n01/01/2026\n01/05/2026", "row 3: day and month cannot be told apart in '01/05/2026'"),
+        ("13/01/2026\n01/13/2026", "write all dates alike"),
+        ("2026-01-05\n2026-02-30", "row 2: '2026-02-30' in column 1 is not a date"),
+        ("2026-O1-05\n2026-02-03", "row 1: '2026-O1-05'"),
+        ("2026-01-05\n2026-01-05,working", "both as a day off and as a working day"),
+        ("2026-01-05,yes\n2026-01-06,no", "says yes or no, but not to what"),
+        ("date,observed\n2026-07-04,2026-07-03", "columns 1 and 2 have dates"),
+        ("2025-01-05", "all outside 2026-01-01 to 2026-12-31"),
+        ("", "has no dates"),
+        ("10.01.2026;рабочий".encode("cp1251"), "save the file as UTF-8"),
+        (workbook(["2026-01-05"])[:-40], "cannot read the workbook"),
+        ('{"year": 2026, "days": []}', "may not have been announced yet"),
+        ('{"days": [{"date": "2026-01-05"}]}', "days.0.isOffDay"),
+        ('<calendar year="2026"><day d="13.01" t="1"/></calendar>', "d='13.01'"),
+        ('<!DOCTYPE a [<!ENTITY b "c">]><calendar year="2026"/>', "declares entities"),
+        ("<html><body>Not found</body></html>", "not in the format of xmlcalendar"),
+        (ics("DTSTART;VALUE=DATE:20260105")[:-20], "not valid ICS"),
+        (ics("SUMMARY:Typo|DTSTART;VALUE=DATE:20261305"), "'Typo' has a bad DTSTART"),
+        (ics("SUMMARY:Meeting|DTSTART:20260105T090000|DTEND:20260105T100000"), "'Meeting' on 2026-01-05 is not whole"),
+        (ics("DTSTART;VALUE=DATE:20260105|RRULE:FREQ=SECONDLY"), "rule that is not supported"),
+    ],
+    ids=lambda each: str(each)[:30],
+)
+def test_a_bad_or_ambiguous_file_is_refused_with_its_cause(content, cause):
+    with pytest.raises(InvalidError, match=cause):
+        read(content)
+
+
+async def test_dates_are_set_by_hand_and_by_file_and_a_bad_file_changes_nothing(system, client, tmp_path):
+    async def days_off():
+        return [day.day for day in (await client.calendar("week")).days_off]
+
+    assert (await system.command("calendars", "set", "week", "--start", "2026-01-05", "--end", "2026-01-11"))[0] == 0
+    await client.mark_days("week", off=["2026-01-06"], working=["2026-01-10"])
+    assert await days_off() == [6, 11]
+    (file := tmp_path / "days.csv").write_text("07/01/2026\n12/01/2026\n")
+    status, output, _ = await system.command("calendars", "import", "week", str(file), "--date-order", "dmy")
+    assert (status, "Set 2 dates, 1 of them outside" in output, await days_off()) == (0, True, [6, 7, 11])
+    with pytest.raises(ApiError, match="row 2"):
+        await client.import_calendar("week", b"2026-01-08\ntomorrow\n")
+    await client.put_calendar("week", start="2026-01-05", end="2026-01-13")
+    await client.mark_days("week", reset=["2026-01-06", "2026-01-10"])
+    assert await days_off() == [7, 10, 11, 12]
+    shown = await client.preview(at="09:00", days=10, calendar="week", on_day_off="next", after="2026-01-01", count=1)
+    assert [each.isoformat() for each in shown.times] == ["2026-01-13T09:00:00+00:00"]
+    await client.delete_calendar("week")
+    assert (await system.call("GET", "calendars/week"))[1]["code"] == "calendar_not_found"

@@ -1,0 +1,164 @@
+"""Queue triggers: in the store on a moved clock, and end to end with real robots."""
+
+import pytest
+from support.system import until
+from support.triggers import ROBOT, Bench
+
+from anabranch.schemas.access import PLATFORM
+from anabranch.schemas.firing import jobs_wanted
+from anabranch.schemas.queue_requests import Finish, NewResource, TakeRequest
+from anabranch.schemas.queues import QueueSettings
+from anabranch.store import queue_triggers, queues, resource_leases, resources, takes
+from anabranch.store.robots import note_seen
+
+FOR_EVER = 10**8
+
+
+class QueueBench(Bench):
+    async def queue(self):
+        return await queues.find_queue(self.database, PLATFORM, "orders")
+
+    async def add(self, count):
+        queue = await self.queue()
+        await resources.add(self.database, queue, [NewResource(value=1)] * count, [b"1"] * count, None)
+        await queue_triggers.stir(self.database, [queue.id])
+
+    async def process(self, count):
+        queue = await self.queue()
+        taken = await takes.take(self.database, queue, TakeRequest(count=count), None, lambda: True)
+        await resource_leases.finish(self.database, queue, Finish(lease=taken.lease, status="processed"), None)
+
+    async def watch(self, **settings):
+        return await self.put(type="queue", queue="orders", **settings)
+
+    async def check(self, time, robots_last=FOR_EVER):
+        """How many jobs the service starts at that time."""
+        await self.set_clock(time)
+        before = len(await self.firings())
+        await queue_triggers.check_due(self.database, robots_last)
+        return sum(len(each.job_ids) for each in (await self.firings())[before:])
+
+
+@pytest.fixture
+async def bench(database):
+    bench = await QueueBench.create(database)
+    await queues.put_queue(database, PLATFORM, "orders", QueueSettings())
+    await note_seen(database, ROBOT)
+    return bench
+
+
+@pytest.mark.parametrize(
+    ("available", "per_job", "running", "robots", "wanted"),
+    [(78, 10, 3, 6, 3), (78, 10, 3, 20, 5), (80, 10, 0, 20, 8), (1, 10, 0, 6, 1), (5, 10, 3, 6, 0), (78, 10, 0, 0, 0)],
+)
+def test_how_many_jobs_are_wanted(available, per_job, running, robots, wanted):
+    assert jobs_wanted(available, per_job, running, robots) == wanted
+
+
+async def test_only_live_robots_that_could_take_the_job_count(bench):
+    await note_seen(bench.database, ROBOT._replace(name="silent", groups=["night"]))
+    await bench.set_clock("09:00")
+    fits = ROBOT._replace(groups=["night"])
+    others = {"a": {}, "b": {}, "c": {"flows": ["other"]}, "d": {"departments": ["sales"]}, "e": {"groups": ["day"]}}
+    for name, difference in others.items():
+        await note_seen(bench.database, fits._replace(name=name, **difference))
+    await bench.watch(group="night")
+    await bench.add(50)
+    assert await bench.check("09:00:01", robots_last=30) == 2
+    assert await bench.check("09:00:02", robots_last=30) == 0
+    await bench.watch(group="night", max_jobs=5)
+    assert await bench.check("09:00:03") == 3
+
+
+async def test_a_remainder_is_flushed(bench):
+    await bench.watch(min_count=10, per_job=10, flush_every=600)
+    assert await bench.check("09:00") == 0
+    await bench.set_clock("09:30")
+    await bench.add(9)
+    assert [await bench.check(time) for time in ("09:30", "09:39:59", "09:40")] == [0, 0, 1]
+    await bench.process(9)
+    await bench.work()
+    assert await bench.check("10:40") == 0
+    await bench.add(10)
+    assert await bench.check("10:40:01") == 1
+
+
+async def test_a_flow_that_finishes_nothing_waits_for_the_minute(bench):
+    await bench.watch()
+    await bench.add(5)
+    assert await bench.check("09:00:00") == 1
+    await bench.work()
+    await bench.add(1)
+    assert [await bench.check(time) for time in ("09:00:01", "09:00:59", "09:01:00")] == [0, 0, 1]
+    await bench.process(1)
+    await bench.work()
+    assert await bench.check("09:01:01") == 1
+
+
+async def test_a_trigger_whose_jobs_are_refused_tries_once_a_minute(bench):
+    await bench.watch()
+    await bench.register(parameters={"required": ["day"]})
+    await bench.add(1)
+    for time in "09:00:00", "09:00:30", "09:01:00":
+        await bench.check(time)
+    assert await bench.results(form="%M:%S") == {"00:00": "failed", "01:00": "failed"}
+
+
+async def test_it_checks_every_minute_even_without_news(bench):
+    await bench.watch()
+    assert await bench.check("09:00") == 0
+    await resources.add(bench.database, await bench.queue(), [NewResource(value=1)], [b"1"], None)
+    assert await bench.check("09:01") == 1
+
+
+async def test_it_fires_only_on_working_days_of_its_zone(bench):
+    await bench.put_calendar(start="2026-01-01", end="2026-01-12")
+    await bench.watch(calendar="office", timezone="Asia/Tokyo")
+    await bench.add(1)
+    assert [await bench.check(time) for time in ("2026-01-09 15:00", "2026-01-11 14:59", "2026-01-11 15:00")] == [
+        0,
+        0,
+        1,
+    ]
+    await bench.work()
+    for time in "2026-01-12 15:00", "2026-01-12 16:00":
+        await bench.check(time)
+    assert [each.result for each in await bench.firings()] == ["started", "no_calendar"]
+    assert "ended on 2026-01-12" in (await bench.trigger()).cause
+
+
+async def test_it_is_faulty_without_its_queue(bench):
+    await bench.watch()
+    await queues.delete_queue(bench.database, await bench.queue(), force=True)
+    assert (await bench.check("09:00"), (await bench.trigger()).cause) == (0, "there is no queue 'orders' any more")
+
+
+async def test_six_robots_get_three_jobs_more_and_drain_the_queue(bare):
+    await bare.start("api", "triggers", **{f"robot{n}": "draining --jobs 1" for n in range(6)})
+    client = bare.client
+
+    async def job_counts():
+        return [len(firing.job_ids) async for firing in client.firings("orders")][::-1]
+
+    async def has(status, count):
+        return len(await bare.jobs(flow="drain", status=status)) == count
+
+    async def robots():
+        return len(await client.robots()) == 6
+
+    await until(robots)
+    await client.put_queue("orders")
+    await client.put_trigger(
+        "orders", type="queue", flow="drain", queue="orders", per_job=10, params={"queue": "orders"}
+    )
+    await client.add_resources("orders", [{"value": n} for n in range(30)])
+    await until(lambda: has("running", 3))
+    await client.add_resources("orders", [{"value": n} for n in range(30, 78)])
+    await until(lambda: has("running", 6))
+    assert await job_counts() == [3, 3]
+    assert len({job.robot for job in await bare.jobs(flow="drain")}) == 6
+
+    bare.open_gate("orders")
+    await until(lambda: has("done", 6))
+    assert sorted(entry["value"] for entry in bare.ledger()) == list(range(78))
+    assert ((await client.queue("orders")).counts["processed"], await job_counts()) == (78, [3, 3])
