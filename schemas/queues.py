@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, Field
 from .access import Caller
 from .limits import Label, Name
 from .paging import Strict
+from .sharing import SharedRole, standing
 
 VALUE_BYTES = 256_000
 """A resource's value, or its result, as JSON."""
@@ -24,7 +25,8 @@ _CENTURY_SECONDS = 100 * 365 * 86400
 
 ResourceStatus = Literal["new", "in_progress", "processed", "error"]
 Outcome = Literal["processed", "error"]
-Right = Literal["see", "manage"]
+Right = Literal["see", "work", "manage"]
+"""To work is to add, take and finish resources."""
 
 
 def _not_zero(milliseconds: int) -> int:
@@ -64,9 +66,10 @@ class QueueState(Queue):
     available: int = Field(description="How many of the new ones a default take could get now.")
 
 
-def may(caller: Caller, right: Right, queue: Queue) -> bool:
+def may(caller: Caller, right: Right, queue: Queue, shared: SharedRole | None) -> bool:
     """The one decision on who has to do with a queue. Each route asks for its role besides."""
-    return caller.sees(queue.department) and (right == "see" or caller.can("operate"))
+    role = standing(caller, queue.department, shared)
+    return role is not None if right == "see" else role == "manager" and (right == "work" or caller.can("operate"))
 
 
 # Dataclasses, which msgspec reads and writes: it is several times faster, and passes JSON through untouched.

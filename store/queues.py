@@ -18,8 +18,8 @@ from .resource_rows import TAKEABLE
 _READ = """
     select queue.*, coalesce((
         select min(expires) from anabranch.resource_leases as lease where lease.queue = queue.id
-    ) <= anabranch.clock(), false) as overdue
-    from anabranch.queues as queue
+    ) <= anabranch.clock(), false) as overdue, role
+    from anabranch.queues as queue left join anabranch.queue_collaborators on shared = id and member = $1
 """
 _PUT = """
     insert into anabranch.queues (name, department, description, max_attempts, lease_ms, retention_seconds)
@@ -85,19 +85,22 @@ def locked(database: Database, queue: int, *, alone: bool) -> AbstractAsyncConte
 
 
 async def find_queue(database: Database | Connection, caller: Caller, name: str, right: Right = "see") -> StoredQueue:
-    if re.fullmatch(NAME_PATTERN, name) and (rows := await database.fetch(f"{_READ} where name = $1", name)):
+    if re.fullmatch(NAME_PATTERN, name) and (
+        rows := await database.fetch(f"{_READ} where name = $2", caller.name, name)
+    ):
         return _permitted(caller, right, rows[0])
     raise QueueNotFoundError(name)
 
 
 async def all_queues(database: Database, caller: Caller) -> list[StoredQueue]:
-    return [queue for queue in map(_read, await database.fetch(_READ)) if may(caller, "see", queue.info)]
+    known = [(_read(row), row["role"]) for row in await database.fetch(_READ, caller.name)]
+    return [queue for queue, role in known if may(caller, "see", queue.info, role)]
 
 
 async def put_queue(database: Database, caller: Caller, name: str, settings: QueueSettings) -> Queue:
     async with database.transaction() as connection:
         await connection.execute("select pg_advisory_xact_lock(hashtext('anabranch.queue_name'), hashtext($1))", name)
-        known = await connection.fetchrow(f"{_READ} where name = $1", name)
+        known = await connection.fetchrow(f"{_READ} where name = $2", caller.name, name)
         before = _permitted(caller, "manage", known).info.department if known else None
         department = settings.department or before or DEFAULT_DEPARTMENT
         if department != before:
@@ -134,10 +137,10 @@ async def finished_since(source: Database | Connection, name: str, micros: int) 
 
 def _permitted(caller: Caller, right: Right, row: Row) -> StoredQueue:
     queue = _read(row)
-    if not may(caller, "see", queue.info):
+    if not may(caller, "see", queue.info, row["role"]):
         raise QueueNotFoundError(queue.info.name)
-    if not may(caller, right, queue.info):
-        raise ForbiddenError(f"{caller.name} may see the queue {queue.info.name!r}, but not manage it")
+    if not may(caller, right, queue.info, row["role"]):
+        raise ForbiddenError(f"{caller.name} may see the queue {queue.info.name!r}, but not {right} it")
     return queue
 
 

@@ -29,7 +29,7 @@ class QueueBatches:
 
     async def open(self, caller: Caller, name: str) -> StoredQueue:
         async def open_once(requests: Sequence[None]) -> list[StoredQueue]:
-            return [await resource_leases.open_queue(self._database, caller, name)] * len(requests)
+            return [await resource_leases.open_queue(self._database, caller, name, "work")] * len(requests)
 
         return await self._together(("open", caller, name), open_once, None)
 

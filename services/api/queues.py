@@ -126,20 +126,20 @@ async def finish(caller: Reporter, http: Request, name: str, request: Finish) ->
 
 @router.post("/queues/{name}/extend")
 async def extend(state: State, caller: Reporter, name: str, request: Extend) -> Lease:
-    return await resource_leases.extend(state.database, await open_queue(state.database, caller, name), request)
+    return await resource_leases.extend(state.database, await open_queue(state.database, caller, name, "work"), request)
 
 
 @router.post("/queues/{name}/give-back")
 async def give_back(state: State, caller: Reporter, name: str, request: Release) -> Changed:
     """Lifts the take's locks, and returns what is in progress to the status that it was taken from."""
-    queue = await open_queue(state.database, caller, name)
+    queue = await open_queue(state.database, caller, name, "work")
     return Changed(await resource_leases.give_back(state.database, queue, request))
 
 
 @router.post("/queues/{name}/unlock")
 async def unlock(state: State, caller: Reporter, name: str, request: Release) -> Changed:
     """Lifts the take's locks, and leaves the status as it is."""
-    queue = await open_queue(state.database, caller, name)
+    queue = await open_queue(state.database, caller, name, "work")
     return Changed(await resource_leases.unlock(state.database, queue, request))
 
 
@@ -164,7 +164,7 @@ async def add_resources(
     for index, verbatim in enumerate(msgspec.json.decode(http.state.json, type=list[_Verbatim])):
         given[index].check(f"body.{index}.")
         values.append(check_size(f"body.{index}.value", bytes(verbatim.value)))
-    queue = await open_queue(state.database, caller, name)
+    queue = await open_queue(state.database, caller, name, "work")
     return Response(await resources.add(state.database, queue, given, values, key), media_type="application/json")
 
 

@@ -8,10 +8,12 @@ import typer
 from . import queue_files, queue_takes
 from .queue_options import Ids, Status, Tags, given, parse_json, print_resources
 from .remote import AsJson, asynchronous, connect, group, print_json, print_table
+from .sharing import sharing_commands
 
 commands = group("Manage resource queues.")
 commands.add_typer(queue_files.commands)
 commands.add_typer(queue_takes.commands)
+commands.add_typer(sharing_commands("queues"))
 
 _SETTINGS = ["name", "department", "max_attempts", "lease_ms", "retention_seconds", "description"]
 Lease = Annotated[str | None, typer.Option(help="The take that has the write lock, if there is one.")]
