@@ -21,6 +21,8 @@ from .zones import zone_names
 
 _WORKBOOKS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _WORKING_EVENT = re.compile(r"上班|补班|補班|[(\uff08]班|^(?:working (?:day|sat|sun)|work ?day|рабоч)", re.I)
+_LINE_END = re.compile(r"(?<![ \t])[ \t]*(?:\r\n|\r(?!\n)|\n)(?![ \t])|\r(?!\n)")
+"""With the spaces that editors leave before it, unless the line goes on."""
 _REPEATING_EVENTS = 200
 
 
@@ -84,7 +86,7 @@ def _xmlcalendar(text: str) -> Marks:
 def _ics(text: str, start: date, end: date) -> Marks:
     marks: Marks = {}
     try:
-        calendars: list[Any] = icalendar.Calendar.from_ical(text, multiple=True)
+        calendars: list[Any] = icalendar.Calendar.from_ical(_LINE_END.sub("\r\n", text), multiple=True)
         if not calendars:
             raise ValueError("it ends before END:VCALENDAR")
         for calendar in calendars:

@@ -1,5 +1,6 @@
 """Work calendars: as the API takes and shows them, and as rules read them."""
 
+import re
 from dataclasses import dataclass
 from datetime import date, timedelta
 from typing import Annotated, Any, Literal, Self
@@ -25,14 +26,14 @@ Marks = dict[date, bool]
 _WEEKENDS: dict[Template, set[int]] = {"five_day": {5, 6}, "six_day": {6}, "blank": set()}
 
 
-def refuse_number(value: Any) -> Any:
+def require_iso(value: Any) -> Any:
     """pydantic would read 20260105 as seconds since 1970."""
-    if isinstance(value, int | float) or (isinstance(value, str) and value.lstrip("+-").replace(".", "", 1).isdigit()):
+    if not isinstance(value, date) and not re.match("[0-9]{4}-[0-9]{2}-[0-9]{2}", str(value)):
         raise InvalidError("write it with its year, month and day, as in 2026-01-05")
     return value
 
 
-Day = Annotated[date, Field(ge=FIRST_DAY, le=LAST_DAY), BeforeValidator(refuse_number)]
+Day = Annotated[date, Field(ge=FIRST_DAY, le=LAST_DAY), BeforeValidator(require_iso)]
 DayList = Annotated[list[Day], Field(max_length=MARKED_DAYS)]
 Description = Annotated[str, StringConstraints(max_length=2000)]
 

@@ -62,7 +62,9 @@ def _layout(rows: Sequence[TableRow]) -> tuple[TableRow, list[TableRow], list[in
     """The header, the rows below it, and the column of dates or the two of a range."""
     counts = Counter(index for row in rows for index in range(len(row.cells)) if _written(_cell(row, index)))
     if not counts:
-        raise InvalidError("the file has no dates: give a column of dates such as 2026-01-05, or an ICS file")
+        serial = next((cell for row in rows for cell in row.cells if re.fullmatch("[345][0-9]{4}", cell)), None)
+        advice = f"if {serial} is one, format its column as dates" if serial else "write them as 2026-01-05"
+        raise InvalidError(f"the file has no dates: {advice}")
     column = min(counts, key=lambda index: (-counts[index], index))
     dated = [index for index, row in enumerate(rows) if _written(_cell(row, column))]
     # A date above the header, such as that of the export, stands in a title beside its label.

@@ -126,11 +126,11 @@ def _parse(text: str, file: str) -> tuple[yaml.Node, dict[str, Any]]:
 
 def _explain(section: str, problem: Mapping[str, Any]) -> tuple[list[object], str]:
     path: list[object] = list(problem["loc"])
-    model = _TRIGGERS[str(path.pop(0))] if section == "triggers" and path else _MODELS[list(SECTIONS).index(section)]
+    if section == "triggers" and not path:
+        return ["type"], f"`type` must be one of {', '.join(_TRIGGERS)}"
+    model = _TRIGGERS[str(path.pop(0))] if section == "triggers" else _MODELS[list(SECTIONS).index(section)]
     if problem["type"] == "extra_forbidden":
         return path, _unknown(str(path[-1]), (Auth if len(path) > 1 else model).model_fields)
-    if problem["type"].startswith("union_tag"):
-        return ["type"], f"`type` must be one of {', '.join(_TRIGGERS)}"
     where = f"{'.'.join(map(str, path))}: " if path else ""
     return path, where + problem["msg"].removeprefix("Value error, ")
 

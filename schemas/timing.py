@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, StringConstraints, model_validator
 
-from .calendars import FIRST_DAY, LAST_DAY, refuse_number
+from .calendars import FIRST_DAY, LAST_DAY, require_iso
 from .cron import Days, Times, parse_cron, parse_days
 from .errors import InvalidError
 from .limits import Name
@@ -60,7 +60,7 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str | int | time) else value
 
 
-Moment = Annotated[datetime, BeforeValidator(refuse_number), AfterValidator(_check_year)]
+Moment = Annotated[datetime, BeforeValidator(require_iso), AfterValidator(_check_year)]
 """Without an offset it is read in the trigger's zone."""
 _CronText = Annotated[str, StringConstraints(max_length=1000), AfterValidator(_check_cron)]
 _IntervalText = Annotated[str, StringConstraints(max_length=20), AfterValidator(_check_interval)]

@@ -66,6 +66,7 @@ class _Trigger(Zoned):
             max_run_time=self.max_run_time,
             valid_for=self.valid_for,
             record_screen=self.record_screen,
+            metadata={},
         )
 
 

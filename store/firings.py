@@ -10,11 +10,11 @@ from ..schemas.firing import Decision
 from ..schemas.ids import JobId
 from ..schemas.records import Content
 from ..schemas.triggers import FiredJob, Firing, FiringEvent, FiringQuery
-from ..schemas.values import SECOND, clip, to_time
+from ..schemas.values import SECOND, clip, encode, to_time
 from . import outbox
 from .database import Connection, Database
 from .nodes import transpose
-from .starts import Start, create_jobs
+from .starts import Start, insert_jobs
 from .trigger_rows import Stored
 
 TOPIC = "triggers"
@@ -72,23 +72,23 @@ async def fire(connection: Connection, shots: Sequence[Shot], now: int) -> list[
     if not shots:
         return []
     starts = [start for shot in shots if shot.decision.result == "started" for start in [_start(shot)] * shot.jobs]
-    made = iter(await create_jobs(connection, starts) if starts else ())
+    made = iter(await insert_jobs(connection, starts) if starts else ())
     recorded, results = to_time(now), list[list[int]]()
     rows, events = list[tuple[Any, ...]](), list[tuple[str, int, Content]]()
     for trigger, scheduled, decision, count, _ in shots:
-        ids, about = list[str](), decision.detail
+        roots, about = list[int](), decision.detail
         for job in islice(made, count if decision.result == "started" else 0):
             if isinstance(job, AnabranchError):
                 decision = Decision("failed", clip(f"{about}: {job}" if about else str(job), 1000))
             else:
-                ids.append(job.id)
-        roots, (result, detail, in_sequence) = [int(each, 16) for each in ids], decision
+                roots.append(job[0].id.root)
+        ids, (result, detail, in_sequence) = [str(JobId(root)) for root in roots], decision
         results.append(roots)
         rows.append((trigger.id, scheduled, in_sequence, result, array_text(roots), detail and detail.encode()))
         event = FiringEvent(
             **_names(trigger, scheduled), recorded_at=recorded, result=result, detail=detail, job_ids=ids
         )
-        events.append((TOPIC, -1, Content(key=trigger.name.encode(), value=event.model_dump_json().encode())))
+        events.append((TOPIC, -1, Content(key=trigger.name.encode(), value=encode(event), headers=[])))
     await connection.execute(_RECORD, *transpose(rows), now)
     await outbox.add_records(connection, events)
     return results

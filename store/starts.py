@@ -10,10 +10,10 @@ from ..schemas.ids import RootRef
 from ..schemas.jobs import JobInfo, JobRequest, Launch
 from ..schemas.parameters import check_params
 from ..schemas.reports import RootReport
-from ..schemas.tree import PRESUMED, Outcome
+from ..schemas.tree import PRESUMED, Outcome, Root
 from ..schemas.values import SECOND, encode
 from . import flows, trees
-from .database import Connection, Database, hint
+from .database import Connection, Database, Row, hint
 from .idempotency import Key, Reply, once_each
 from .nodes import transpose, unnest
 from .views import describe_root
@@ -76,6 +76,12 @@ async def start_jobs(database: Database, starts: Sequence[Start]) -> list[Reply]
 
 async def create_jobs(connection: Connection, starts: Sequence[Start]) -> list[JobInfo | AnabranchError]:
     """Inside a transaction: for each start its job, or the reason that it has none."""
+    made = await insert_jobs(connection, starts)
+    return [job if isinstance(job, AnabranchError) else describe_root(*job) for job in made]
+
+
+async def insert_jobs(connection: Connection, starts: Sequence[Start]) -> list[tuple[Root, Row] | AnabranchError]:
+    """`create_jobs` for a caller that does not need the jobs described."""
     known = await flows.active(connection, {start.request.flow for start in starts})
     rows: list[tuple[Any, ...] | AnabranchError] = []
     for start in starts:
@@ -93,7 +99,7 @@ async def create_jobs(connection: Connection, starts: Sequence[Start]) -> list[J
     await trees.apply(connection, forest, reports)
     if not all(row["external"] for row in inserted):
         await hint(connection, "anabranch_ready")
-    jobs = (describe_root(forest.roots[row["root"]], row) for row in inserted)
+    jobs = ((forest.roots[row["root"]], row) for row in inserted)
     return [next(jobs) if isinstance(row, tuple) else row for row in rows]
 
 

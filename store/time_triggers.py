@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ..schemas.firing import Decision, Plan
 from ..schemas.ids import JobId
-from ..schemas.schedules import Schedule
+from ..schemas.schedules import Due, Schedule
 from ..schemas.triggers import TimeTrigger
 from ..schemas.values import SECOND
 from . import controls
@@ -128,7 +128,8 @@ def _decide(trigger: Stored, plan: Plan, calendars: Calendars, presence: Presenc
     if row["next_at"] is None:
         return _Turn(trigger, plan, None, fired)
     schedule = Schedule(plan.spec, calendars.get(plan.spec.calendar), row["created"] // SECOND)
-    due = schedule.next(row["next_at"] // SECOND - 1)
+    at = row["next_at"] // SECOND
+    due = schedule.next(at - 1) if plan.spec.calendar else Due(at)
     for _ in range(min(_MOMENTS, _WRITES // plan.spec.jobs)):
         if due is None or due.at * SECOND > presence.now:
             break

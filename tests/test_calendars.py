@@ -81,7 +81,7 @@ def test_a_list_of_dates_as_people_save_it(content):
         "</calendar>",
         ics(
             "SUMMARY:假期|DTSTART;VALUE=DATE:20260105|DTEND;VALUE=DATE:20260107",
-            "SUMMARY:上班(补假期)|DTSTART;VALUE=DATE:20260110|DTEND;VALUE=DATE:20260111",
+            "SUMMARY:上| 班(补假期)|DTSTART;VALUE=DATE:20260110  |DTEND;VALUE=DATE:20260111",
         ),
         ics(
             "SUMMARY:Closed|DTSTART:20260104T160000Z|DURATION:P2D",
@@ -120,6 +120,7 @@ def test_options_settle_what_a_file_does_not():
         ("date,observed\n2026-07-04,2026-07-03", "columns 1 and 2 have dates"),
         ("2025-01-05", "all outside 2026-01-01 to 2026-12-31"),
         ("", "has no dates"),
+        ("date\n46027", "if 46027 is one, format its column as dates"),
         ("10.01.2026;рабочий".encode("cp1251"), "save the file as UTF-8"),
         (workbook(["2026-01-05"])[:-40], "cannot read the workbook"),
         ('{"year": 2026, "days": []}', "may not have been announced yet"),

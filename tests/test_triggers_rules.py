@@ -187,6 +187,7 @@ def field(low, high, names=None, likely=()):
     return st.sampled_from("*?").map(lambda text: (text, set(range(low, high + 1)))) | lists
 
 
+@cache
 def month_of(day):
     return [day.replace(day=number) for number in range(1, calendar.monthrange(day.year, day.month)[1] + 1)]
 
@@ -203,6 +204,7 @@ def nearest_weekday(day, target):
     return day.day == target + shift
 
 
+@cache
 def same_weekdays(day, number):
     return [each for each in month_of(day) if weekday(each) == number % 7]
 
@@ -233,6 +235,7 @@ def rules(draw):
     day_text, weekday_text = (",".join(text for text, _ in each) for each in (dates, weekdays))
     tests = [test for _, test in dates + weekdays]
 
+    @cache
     def on(day):
         return day.month in months[1] and (not tests or any(test(day) for test in tests))
 
