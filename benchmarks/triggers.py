@@ -77,7 +77,7 @@ async def measure(deployment: Deployment, count: int, rounds: int, idle_seconds:
     database = await asyncpg.connect(database_url)
     async with Client(url, token) as client:
         await client.put_flow("work", parameters=PARAMETERS)
-        start = await database.fetchval("select now() + interval '2 seconds'")
+        start = await database.fetchval("select now() + interval '6 seconds'")
         await create(client, database, count, type="time", cron=f"*/{PERIOD} * * * * *", overlap="allow", start=start)
         first = await database.fetchval("select min(next_at) from anabranch.triggers")
         for number in range(rounds):
@@ -98,7 +98,7 @@ async def measure(deployment: Deployment, count: int, rounds: int, idle_seconds:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--triggers", type=int, default=10_000)
-    parser.add_argument("--rounds", type=int, default=3, help="the first finds the service's caches empty")
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--idle", type=float, default=20, help="seconds to watch idle triggers of each kind")
     arguments = parser.parse_args()
     with deploy(None, None, without=["dispatcher"]) as deployment:

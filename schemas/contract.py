@@ -7,6 +7,7 @@ from pydantic import TypeAdapter
 from .events import Event
 from .jobs import StatusChange
 from .records import PRIORITY, ROOT, RUN, SEQ, SOURCE
+from .triggers import FiringEvent
 
 _DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 _ORIGIN = {
@@ -23,6 +24,7 @@ def json_schemas() -> dict[str, dict[str, Any]]:
     return {
         "events.schema.json": _DIALECT | TypeAdapter[object](Event | list[Event]).json_schema(),
         "status.schema.json": _DIALECT | StatusChange.model_json_schema(),
+        "triggers.schema.json": _DIALECT | FiringEvent.model_json_schema(),
     }
 
 
@@ -32,6 +34,7 @@ def asyncapi() -> dict[str, Any]:
         "retry.{receiver}": ("An operator's retries for one receiver.", _headers(_ORIGIN | _RETRY)),
         "events": ("One event or an array of them, keyed by the root's id.", _payload("events")),
         "status": ("One change of status, keyed by the root's id.", _payload("status")),
+        "triggers": ("One firing, or a new result of one, keyed by the trigger's name.", _payload("triggers")),
         "rejected": (
             "A record that could not be understood, with its bytes unchanged.",
             _headers(_REJECTED | {"anabranch-reason": "Why it was rejected."}),

@@ -15,7 +15,7 @@ from . import outbox
 from .database import Connection, Database
 from .nodes import transpose
 from .starts import Start, insert_jobs
-from .trigger_rows import Stored
+from .trigger_rows import Stored, usual_request
 
 TOPIC = "triggers"
 
@@ -131,7 +131,7 @@ async def forget_old(database: Database, days: float) -> int:
 
 def _start(shot: Shot) -> Start:
     spec = shot.trigger.spec
-    request = spec.job_request(spec.params if shot.params is None else shot.params)
+    request = usual_request(shot.trigger.row["spec"]) if shot.params is None else spec.job_request(shot.params)
     return Start(request, shot.trigger.caller, spec.launch, shot.scheduled)
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,9 +15,10 @@ from . import controls
 from .database import Connection, Database, Row
 from .firings import Shot, array_text, fire
 from .nodes import transpose, unnest
-from .trigger_rows import OWN_WORK_OPEN, Calendars, Stored, calendars_of, open_jobs, read_trigger
+from .trigger_rows import OWN_WORK_OPEN, Calendars, Stored, calendars_of, open_jobs, read_trigger, usual_request
 from .trigger_turns import BATCH, claiming, take_turn
 
+_AHEAD_SECONDS = 3
 _MOMENTS = 200
 """Of one trigger in one turn, so that a long catch-up leaves room for the others."""
 _WRITES = 5000
@@ -69,6 +71,14 @@ async def note_presence(database: Database, gap_seconds: float) -> Presence:
     """Says that a service runs. If none has said so for the length of the gap, none ran."""
     [row] = await database.fetch(_PRESENT, int(gap_seconds * SECOND))
     return Presence(*row)
+
+
+async def read_ahead(database: Database, presence: Presence) -> None:
+    """Parses the triggers that are due in a few seconds, which is a good part of what firing them would cost."""
+    second = (presence.now // SECOND + _AHEAD_SECONDS) * SECOND
+    for row in await database.fetch("select spec from anabranch.triggers where type = 'time' and due = $1", second):
+        with suppress(ValueError):  # Its turn will record that.
+            usual_request(row["spec"])
 
 
 async def fire_due(database: Database, presence: Presence) -> int:

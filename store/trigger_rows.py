@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ..schemas.access import Caller
 from ..schemas.calendars import WorkDays
 from ..schemas.errors import InvalidError
+from ..schemas.jobs import JobRequest
 from ..schemas.schedules import Schedule
 from ..schemas.triggers import TRIGGER_SPEC, TimeTrigger, TriggerSpec
 from ..schemas.values import SECOND
@@ -47,6 +48,13 @@ def write_spec(spec: TriggerSpec) -> bytes:
 @lru_cache(maxsize=20_000)
 def _parse(spec: bytes) -> TriggerSpec:
     return TRIGGER_SPEC.validate_json(spec)
+
+
+@lru_cache(maxsize=20_000)
+def usual_request(spec: bytes) -> JobRequest:
+    """The job that a trigger with this stored spec starts with its own parameters."""
+    parsed = _parse(spec)
+    return parsed.job_request(parsed.params)
 
 
 def read_days(row: Row) -> WorkDays:

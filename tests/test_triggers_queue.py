@@ -25,8 +25,11 @@ class QueueBench(Bench):
 
     async def process(self, count):
         queue = await self.queue()
-        taken = await takes.take(self.database, queue, TakeRequest(count=count), None, lambda: True)
-        await resource_leases.finish(self.database, queue, Finish(lease=taken.lease, status="processed"), None)
+        [taken] = await takes.take_each(
+            self.database, queue, TakeRequest(count=count), [takes.Taker(None, lambda: True)]
+        )
+        ending = resource_leases.Ending(Finish(lease=taken.lease, status="processed"), None)
+        await resource_leases.finish_each(self.database, queue, [ending])
 
     async def watch(self, **settings):
         return await self.put(type="queue", queue="orders", **settings)

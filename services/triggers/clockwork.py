@@ -32,6 +32,8 @@ class Clockwork:
                 lanes = (self._fire(presence, began + 1) for _ in range(_LANES))
                 if any(await asyncio.gather(*lanes)):
                     continue
+            if began >= eager_until:
+                await time_triggers.read_ahead(self._database, presence)
             pause = min(until_next_second, _EAGER_SECONDS) if began < eager_until else until_next_second
             await asyncio.sleep(max(began + pause - time.monotonic(), 0) + 0.001)
 
