@@ -72,6 +72,14 @@ async def idle(deployment: Deployment, database: asyncpg.Connection, seconds: fl
     return f"the service {ours:.2%} of a core, PostgreSQL {theirs:.2%}"
 
 
+async def reaction(client: Client) -> float:
+    began = time.monotonic()
+    await client.add_resource("model", 1)
+    while not [firing async for firing in client.firings("model")]:
+        await asyncio.sleep(0.01)
+    return time.monotonic() - began
+
+
 async def measure(deployment: Deployment, count: int, rounds: int, idle_seconds: float) -> None:
     url, token, _, database_url = deployment.variables.values()
     database = await asyncpg.connect(database_url)
@@ -90,8 +98,9 @@ async def measure(deployment: Deployment, count: int, rounds: int, idle_seconds:
             print(f"{count:,} idle time triggers: {await idle(deployment, database, idle_seconds)}")
             await client.put_queue("model")
             await database.execute(COPY_QUEUES, count)
-            await create(client, database, count, type="queue", queue="model")
+            await create(client, database, count, type="queue", queue="model", max_jobs=1)
             print(f"{count:,} idle queue triggers: {await idle(deployment, database, idle_seconds)}")
+            print(f"one of them had its job {await reaction(client):.2f} s after a resource was sent to its queue")
     await database.close()
 
 

@@ -1,6 +1,7 @@
 """A Kafka record or a table's row as a job's parameters."""
 
 import json
+from codecs import BOM_UTF8
 from decimal import Decimal
 from typing import Any
 
@@ -14,7 +15,7 @@ from .triggers import EventTrigger, Watcher
 
 def params_for(spec: Watcher, flow: Flow, content: bytes) -> dict[str, Any] | None:
     """None if the record does not match. The trigger's own parameters fill in what the record does not have."""
-    record, problem = _parse(content)
+    record, problem = _parse(content.removeprefix(BOM_UTF8))
     if isinstance(spec, EventTrigger) and not spec.matches(record):
         return None
     if len(content) > MESSAGE_BYTES:

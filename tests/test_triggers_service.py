@@ -114,7 +114,7 @@ async def test_each_matching_record_starts_a_job_and_a_bad_one_is_recorded(own):
     )
     await own.client.put_flow("log")
     await own.client.put_trigger("all", type="event", flow="log", topic=topic, parameter="body", from_beginning=True)
-    exact = b'{"order": {"state": "paid"}, "sum": 12345678901234567.89}'
+    exact = b'\xef\xbb\xbf{"order": {"state": "paid"}, "sum": 12345678901234567.89}'
     own.produce("orders", paid | {"sum": 2**53 + 1, "new": 1}, {"order": 5}, b"<xml/>", None, b"\xff", paid, exact)
 
     results = await fired(own, "paid", 3)

@@ -21,7 +21,7 @@ class Clockwork:
         self._database, self._gap = database, _GAP_AT_START_SECONDS
 
     async def run(self) -> None:
-        eager_until = 0.0
+        eager_until, read_in = 0.0, 0
         while True:
             presence = await time_triggers.note_presence(self._database, self._gap)
             self._gap, began = _GAP_SECONDS, time.monotonic()
@@ -32,7 +32,8 @@ class Clockwork:
                 lanes = (self._fire(presence, began + 1) for _ in range(_LANES))
                 if any(await asyncio.gather(*lanes)):
                     continue
-            if began >= eager_until:
+            if read_in != presence.now // SECOND:
+                read_in = presence.now // SECOND
                 await time_triggers.read_ahead(self._database, presence)
             pause = min(until_next_second, _EAGER_SECONDS) if began < eager_until else until_next_second
             await asyncio.sleep(max(began + pause - time.monotonic(), 0) + 0.001)
