@@ -121,7 +121,7 @@ queues:
 flows:
   export: {url: "URL/export"}
 receivers:
-  archive: {channel: exports}
+  applied: {channel: applied}
 """
 
 
@@ -139,7 +139,7 @@ async def test_apply_shows_the_difference_and_then_makes_it(system, client, tmp_
     assert (await apply(MANIFEST)).endswith("7 to create, 0 to change, 0 unchanged.\nApplied.\n")
     morning = await client.trigger("morning")
     assert (morning.at, morning.params) == (["07:00:00"], {"zip": "0150", "answer": "no", "limit": 10})
-    assert (await client.receiver("archive")).channel == "exports"
+    assert (await client.receiver("applied")).channel == "applied"
 
     await client.mark_days("norway", off=["2026-07-01"])
     assert await apply(MANIFEST.replace("17:30", "18:00")) == (
@@ -159,7 +159,7 @@ async def test_apply_shows_the_difference_and_then_makes_it(system, client, tmp_
         ("at: 17:30", "cron: */5 * * * *", "line 5: .*put quotes around"),
         ("type: queue", "type: Queue", "line 11: triggers.backlog: `type` must be one of time, queue"),
         ('{url: "URL/export"}', "{}", "line 17: flows.export: url: Field required"),
-        ("  archive:", "  arch ive:", "line 19: bad receiver name"),
+        ("  applied:", "  app lied:", "line 19: bad receiver name"),
         ("    flow:", "\tflow:", "line 4: "),
         (MANIFEST, "", "must have one or more of the sections"),
     ],
