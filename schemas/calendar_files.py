@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
-from itertools import takewhile
 from typing import Any
 from xml.etree import ElementTree
 from zoneinfo import ZoneInfo
@@ -145,5 +144,14 @@ def _repeats(event: Any, first: datetime, end: date, where: str) -> Iterator[dat
         allowed = {"BYDAY"} if frequency in ("WEEKLY", "DAILY") else {"BYDAY", "BYMONTH", "BYMONTHDAY", "BYSETPOS"}
         if frequency not in ("YEARLY", "MONTHLY", "WEEKLY", "DAILY") or narrowed - allowed:
             raise InvalidError(f"{where} repeats by a rule that is not supported: list its days instead")
-        moments = rrulestr(rule.to_ical().decode(), dtstart=first, ignoretz=True)
-        yield from takewhile(lambda each: each.date() <= end, moments)
+        if rule.get("INTERVAL", [1])[0] < 1:
+            raise InvalidError(f"{where} repeats at an INTERVAL below 1")
+        count = 0
+        for count, moment in enumerate(rrulestr(rule.to_ical().decode(), dtstart=first, ignoretz=True), 1):
+            if moment.date() > end:
+                break
+            if count > MARKED_DAYS:
+                raise InvalidError(f"{where} repeats more than the limit of {MARKED_DAYS:,} times")
+            yield moment
+        if not count:
+            raise InvalidError(f"{where} repeats by a rule that names no day")

@@ -65,7 +65,7 @@ async def delete(database: Database, caller: Caller, name: str) -> None:
         await _find(connection, caller, name, "for update")
         if users := await connection.fetch("select name, department from anabranch.triggers where calendar = $1", name):
             seen = ", ".join(sorted(row["name"] for row in users if caller.sees(row["department"]))[:10])
-            raise ConflictError(f"{len(users)} triggers use the calendar {name!r}: {seen or 'none of them yours'}")
+            raise ConflictError(f"triggers use the calendar {name!r}: {seen or 'none of them yours'}")
         await connection.execute("delete from anabranch.calendars where name = $1", name)
 
 

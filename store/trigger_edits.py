@@ -122,7 +122,7 @@ async def _backfill(connection: Connection, known: Stored, request: BackfillRequ
         raise ConflictError(f"the trigger {known.name!r} is disabled: enable it first")
     now: int = await connection.fetchval("select anabranch.clock()")
     first, last = math.ceil(instant_of(spec.timezone, request.start)), int(instant_of(spec.timezone, request.end))
-    if request.start != request.end and last < first:
+    if instant_of(spec.timezone, request.end) < instant_of(spec.timezone, request.start):
         raise InvalidError("`end` is before `start`")
     if first * SECOND > now:
         raise InvalidError("`start` is in the future, and only past moments can be backfilled")

@@ -132,6 +132,8 @@ def test_options_settle_what_a_file_does_not():
         (ics("SUMMARY:Typo|DTSTART;VALUE=DATE:20261305"), "'Typo' has a bad DTSTART"),
         (ics("SUMMARY:Meeting|DTSTART:20260105T090000|DTEND:20260105T100000"), "'Meeting' on 2026-01-05 is not whole"),
         (ics("DTSTART;VALUE=DATE:20260105|RRULE:FREQ=SECONDLY"), "rule that is not supported"),
+        (ics("DTSTART;VALUE=DATE:20260105|RRULE:FREQ=DAILY;INTERVAL=0"), "INTERVAL"),
+        (ics("DTSTART;VALUE=DATE:20260105|RRULE:FREQ=YEARLY;BYMONTH=2;BYMONTHDAY=30"), "names no day"),
     ],
     ids=lambda each: str(each)[:30],
 )

@@ -35,7 +35,8 @@ async def test_no_request_gets_a_server_error(bare):
             if "/jobs/{id}" in case.path and case.method != "DELETE" and len(calls) % 2:
                 case.path_parameters = {"id": job.id}
             if "/queues/{name}" in case.path and case.method != "DELETE" and len(calls) % 4:
-                case.path_parameters = {"name": "fuzzed"} | ({"id": resource.id} if "{id}" in case.path else {})
+                case.path_parameters = {**case.path_parameters, "name": "fuzzed"}
+                case.path_parameters |= {"id": resource.id} if "{id}" in case.path else {}
             if case.path.endswith("/changes"):
                 case.query = (case.query or {}) | {"wait": 0}
             response = case.call(base_url=bare.url, headers={"Authorization": f"Bearer {TOKEN}"}, timeout=60)
