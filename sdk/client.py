@@ -11,6 +11,7 @@ from .pipelines import PipelineCalls
 from .queues import QueueCalls
 from .registry import RegistryCalls
 from .robots import RobotCalls
+from .triggers import TriggerCalls
 
 
 class Client(
@@ -20,6 +21,7 @@ class Client(
     RegistryCalls,
     RobotCalls,
     QueueCalls,
+    TriggerCalls,
 ):
     """`url` and `token` default to ANABRANCH_URL and ANABRANCH_TOKEN. Use it in `async with`, or `close` it.
 

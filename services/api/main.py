@@ -12,7 +12,7 @@ from ...schemas.errors import SetupError
 from ...streams.supervision import background
 from ..console.main import add_console
 from ..platform import Platform
-from . import access, changes, controls, events, jobs, pipelines, queues, registry, robots
+from . import access, calendars, changes, controls, events, jobs, pipelines, queues, registry, robots, sharing, triggers
 from .gate import Gate
 from .problems import Problem, handle_errors
 from .state import ApiState, State
@@ -22,12 +22,15 @@ _ROUTES = (
     access,
     changes,
     controls,
+    calendars,
     events,
     jobs,
     pipelines,
     queues,
     registry,
     robots,
+    sharing,
+    triggers,
 )
 
 
