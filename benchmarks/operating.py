@@ -91,8 +91,9 @@ async def time_controls(client: Client, folder: Path, backlog: int) -> None:
     while (await client.job(job.id)).receivers["laggard"].finished < backlog:
         await asyncio.sleep(0.1)
     stopped = max(map(float, (folder / "last-call").read_text().split())) - began
+    recorded = time.time() - began
     print(
-        f"Abort of {backlog:,}: the last handler ended after {stopped:.2f} s, all were recorded after {time.time() - began:.1f} s"
+        f"Abort of {backlog:,}: the last handler ended after {stopped:.2f} s, all were recorded after {recorded:.1f} s"
     )
     await client.change_receiver("laggard", paused=True)
     print(f"Retry of them: {await milliseconds(lambda: client.retry(job.id), 1) / 1000:.1f} s")

@@ -18,8 +18,10 @@ _COUNT = f"""
     on conflict (at, receiver) do update set done = known.done + excluded.done, failed = known.failed + excluded.failed
 """
 _BACKLOGS = """
-    select each.key as receiver, sum((value ->> 'expected')::bigint - coalesce((value ->> 'settled')::bigint, 0))::bigint
-    from anabranch.sources join anabranch.main_jobs as main using (root, generation), json_each(sources.tallies -> 0) as each
+    select each.key as receiver,
+        sum((value ->> 'expected')::bigint - coalesce((value ->> 'settled')::bigint, 0))::bigint
+    from anabranch.sources join anabranch.main_jobs as main using (root, generation),
+        json_each(sources.tallies -> 0) as each
     where sources.status = 'running' and value ->> 'expected' is not null group by 1 order by 1
 """
 _SAMPLE = f"""

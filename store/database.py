@@ -18,7 +18,7 @@ else:
     Connection = PoolConnectionProxy
 
 Row: TypeAlias = asyncpg.Record
-Hint = Literal["anabranch_ready", "anabranch_changed", "anabranch_resources"]
+Hint = Literal["anabranch_ready", "anabranch_changed", "anabranch_resources", "anabranch_tasks"]
 
 _OUTAGES = (
     OSError,

@@ -29,7 +29,8 @@ _LIVE_TOKEN = "select owner from anabranch.tokens where hash = {} and coalesce(e
 _CALLER = f"""
     select owner, credential, role, departments from anabranch.sessions left join anabranch.users on name = owner
     where hash = $1 and expires > anabranch.clock()
-        and (owner is null or credential is null or credential = password or exists ({_LIVE_TOKEN.format("credential")}))
+        and (owner is null or credential is null or credential = password
+            or exists ({_LIVE_TOKEN.format("credential")}))
 """
 
 

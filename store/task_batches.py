@@ -18,7 +18,8 @@ from .task_lines import SELECT, Lines, locked, spec_of
 _READY = """
     select due, ticket, numbers from (
         select *, sum(cardinality(numbers)) over (order by due, ticket) - cardinality(numbers) as before from (
-            select * from anabranch.ready_tasks where (pipeline, step) = ($1, $2) and due <= $3 order by due, ticket limit $4
+            select * from anabranch.ready_tasks where (pipeline, step) = ($1, $2) and due <= $3 order by due, ticket
+            limit $4
         ) as oldest
     ) as counted where before < $4
 """
@@ -30,7 +31,8 @@ _TASKS = """
     ) as params
     from unnest($2::bigint[], $3::bigint[]) with ordinality as offered (number, ticket, index)
     cross join lateral (
-        select * from anabranch.tasks where (pipeline, number) = ($1, offered.number) and ticket = offered.ticket offset 0
+        select * from anabranch.tasks where (pipeline, number) = ($1, offered.number)
+            and ticket = offered.ticket offset 0
     ) as head
     cross join lateral (
         select head.number, head.id, head.key, head.errors, head.input
@@ -51,8 +53,9 @@ _MOVE = """
     set step = new.step, status = new.status, open = new.open, changed = $2,
         errors = coalesce(new.errors, task.errors), input = coalesce(new.input, task.input),
         ticket = case when new.keeps_turn or not task.shared then new.ticket end
-    from unnest($3::bigint[], $4::text[], $5::text[], $6::boolean[], $7::integer[], $8::bigint[], $9::bigint[], $10::boolean[])
-        as new (number, step, status, open, errors, input, ticket, keeps_turn)
+    from unnest(
+        $3::bigint[], $4::text[], $5::text[], $6::boolean[], $7::integer[], $8::bigint[], $9::bigint[], $10::boolean[]
+    ) as new (number, step, status, open, errors, input, ticket, keeps_turn)
     where task.pipeline = $1 and task.number = new.number
     returning task.number, task.ticket, case when task.shared then task.key end, task.place
 """
@@ -67,7 +70,8 @@ _RENEW = """
 # After a restart of PostgreSQL, workers get time to renew what they could not.
 _LOST = """
     select lease from anabranch.batch_leases where pipeline = pipelines.id and (stop_by < anabranch.clock()
-        or expires < anabranch.clock() and extract(epoch from pg_postmaster_start_time()) * 1e6 < anabranch.clock() - $1)
+        or expires < anabranch.clock() and extract(epoch
+        from pg_postmaster_start_time()) * 1e6 < anabranch.clock() - $1)
 """
 _NEXT_DUE = """
     select min((select min(due) from anabranch.ready_tasks where pipeline = pipelines.id and step = mine.step))
@@ -75,6 +79,7 @@ _NEXT_DUE = """
 """
 # The worker itself reports a batch that runs too long, and can say which task it was.
 _GRACE = 2 * SECOND
+_SHORTEST_STRETCH = 8
 
 
 class Ended(NamedTuple):
@@ -129,7 +134,7 @@ async def exchange(
     busy: Mapping[str, int],
     lease_seconds: float,
 ) -> Exchanged:
-    """Saves outcomes and claims batches, in one transaction. `busy` has the worker's steps, and their running batches."""
+    """Saves outcomes and claims batches, in one transaction. `busy` counts the worker's batches by step."""
     async with database.transaction() as connection, locked(connection, PLATFORM, name) as lines:
         held = {
             each.lease
@@ -206,7 +211,9 @@ async def _claim(lines: Lines, step: StepSpec, threads: int, room: int) -> list[
     offered = [(number, ticket, due) for due, ticket, numbers in ready for number in numbers]
     if not offered:
         return []
-    followers = step.batch_size - 1 if lines.spec.order == "step" else 0
+    # Many keys a little each, since a failure sends back all of its key that are behind it.
+    stretch = min(max(-(-wanted // len(offered)), _SHORTEST_STRETCH), step.batch_size)
+    followers = stretch - 1 if lines.spec.order == "step" else 0
     rows = await connection.fetch(_TASKS, lines.id, *transpose(offered[:wanted])[:2], followers, wanted)
     # A key stays in one batch, and the keys are spread over the threads.
     batches: list[list[Row]] = [[]]

@@ -101,7 +101,7 @@ async def _change(lines: Lines, tasks: Sequence[Row], request: TaskAction, by: s
         ticket = None
         if status == "waiting" and key is None:
             lines.offer(number, step, ticket := lines.ticket(step))
-        elif status == "waiting":
+        elif status == "waiting" and key is not None:
             if not task["open"]:
                 place = lines.numbers()
                 rejoining.add(key)

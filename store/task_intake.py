@@ -39,7 +39,8 @@ _INBOX = """
         select call, sum(cardinality(ids)) over (order by committed) - cardinality(ids) as before
         from anabranch.task_inbox where pipeline = $1 order by committed limit 2000
     ), taken as (
-        delete from anabranch.task_inbox where call = any(array(select call from oldest where before < 10000)) returning *
+        delete from anabranch.task_inbox where call = any(array(select call from oldest where before < 10000))
+        returning *
     )
     select * from taken order by committed
 """

@@ -37,7 +37,8 @@ _NEIGHBOURS = """
     where task.status = 'waiting' and task.ticket is null
 """
 _SET_TICKETS = """
-    update anabranch.tasks as task set ticket = new.ticket from unnest($2::bigint[], $3::bigint[]) as new (number, ticket)
+    update anabranch.tasks as task set ticket = new.ticket from unnest($2::bigint[], $3::bigint[])
+        as new (number, ticket)
     where task.pipeline = $1 and task.number = new.number
 """
 _OFFER = "insert into anabranch.ready_tasks values ($1, $2, $3, $4, $5)"

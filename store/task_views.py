@@ -25,7 +25,8 @@ _BLOCKED = f"""
         select distinct on (key) * from (
             select * from anabranch.tasks where pipeline = $1 and status = 'error' and open and key > $3
             union all
-            select * from anabranch.tasks where pipeline = $1 and open and key > $3 and step = any($2) and cardinality($2) > 0
+            select * from anabranch.tasks where pipeline = $1 and open and key > $3 and step = any($2)
+                and cardinality($2) > 0
         ) as stuck order by key, place limit $4
     ) as task
 """

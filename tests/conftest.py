@@ -90,3 +90,9 @@ async def system(servers, tmp_path_factory):
 @pytest.fixture
 def client(system):
     return system.client
+
+
+@pytest.fixture(scope="session")
+async def steps_worker(system):
+    """A worker for the pipelines of `support/apps/steps.py`, in the shared deployment."""
+    await system.start(steps="steps")

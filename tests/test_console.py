@@ -126,7 +126,7 @@ async def test_make_a_cron_trigger_on_an_uploaded_calendar(system, page):
     assert (await system.client.trigger("from-the-form")).settings == before.settings
 
 
-async def test_a_viewer_can_change_nothing(browser, system):
+async def test_a_viewer_can_change_nothing(browser, system, steps_worker):
     job = await system.run("publish", messages=[{"crm": {"refuse": "no"}}])
     await system.client.put_user("onlooker", role="viewer")
     await system.client.set_password("onlooker", "only here to look")
@@ -137,7 +137,14 @@ async def test_a_viewer_can_change_nothing(browser, system):
         await page.get_by_label("Password").fill("only here to look")
         await button(page, "Sign in").click()
         await expect(page.locator("#status")).to_have_text("error")
-        for address in f"/jobs/{job.id}", "/jobs", "/receivers", "/triggers", "/calendars/looked-at", "/pipelines":
+        for address in (
+            f"/jobs/{job.id}",
+            "/jobs",
+            "/receivers",
+            "/triggers",
+            "/calendars/looked-at",
+            "/pipelines/plain",
+        ):
             assert (await page.goto(address)).status == 200
             assert await page.locator("main [data-call]").count() == 0
         assert (await page.goto("/users")).status == 403
@@ -148,3 +155,21 @@ async def test_a_viewer_can_change_nothing(browser, system):
         assert "onlooker is viewer" in refusal
         await button(page, "Sign out").click()
         await expect(button(page, "Sign in")).to_be_visible()
+
+
+async def test_release_a_blocked_key(system, steps_worker, page):
+    tasks = [{"id": "from/ui", "params": {"first": {"refuse": "console"}}}, {"id": "behind-ui", "params": {}}]
+    await system.client.register_tasks("plain", [each | {"key": MARKUP} for each in tasks])
+    await page.goto("/")
+    await page.get_by_role("link", name=f"plain: {MARKUP}").click()
+    await page.get_by_role("link", name="refused until console").click()
+    await expect(page.locator("section", has_text="attempt 1")).to_contain_text("refused until console")
+    await page.go_back()
+    await button(page.locator("#blocked"), "Skip").click()
+    await expect(page.locator("#task-behind-ui .status")).to_have_text("done")
+    await expect(page.locator("#blocked")).to_have_count(0)
+
+    await button(page.locator("#step-second"), "Limits").click()
+    await page.locator("#step-second").get_by_label("Batch size").fill("77")
+    await button(page, "Save").click()
+    await expect(page.locator("#step-second")).to_contain_text("77")

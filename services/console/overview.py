@@ -12,7 +12,7 @@ from ...schemas.paging import Paging
 from ...schemas.triggers import TriggerQuery
 from ...schemas.values import to_time
 from ...store import activity
-from ..api import calendars, controls, jobs, registry, triggers
+from ..api import calendars, controls, jobs, pipelines, registry, triggers
 from ..api.callers import Reader
 from ..api.state import ApiState, State
 from .jobs import ALL
@@ -73,8 +73,15 @@ async def _concerns(state: ApiState, caller: Caller) -> AsyncIterator[Concern]:
             yield Concern(what, job.name, job.error or f"waiting for {'; '.join(job.waiting_for)}", f"/jobs/{job.id}")
         if page.next:
             yield Concern(what, "and more", None, f"/jobs?{more}")
-    for trigger in (await triggers.list_triggers(state, caller, TriggerQuery(limit=_SHOWN, health="faulty"))).items:
-        yield Concern("Faulty trigger", trigger.name, trigger.cause, f"/triggers/{trigger.name}")
+    for pipeline in (await pipelines.list_pipelines(state, caller, ALL)).items:
+        if pipeline.counts["error"] or pipeline.missing_steps:
+            for each in (await pipelines.list_blocked_keys(state, caller, pipeline.name, Paging(limit=_SHOWN))).items:
+                yield Concern(
+                    "Blocked key", f"{pipeline.name}: {each.key}", each.task.error, f"/pipelines/{pipeline.name}"
+                )
+    for trigger in (await triggers.list_triggers(state, caller, TriggerQuery(limit=ALL.limit))).items:
+        if trigger.cause and trigger.enabled:
+            yield Concern("Faulty trigger", trigger.name, trigger.cause, f"/triggers/{trigger.name}")
     for calendar in (await calendars.list_calendars(state, caller, ALL)).items:
         for warning in calendar.warnings:
             yield Concern("Calendar", calendar.name, warning, f"/calendars/{calendar.name}", severe=False)

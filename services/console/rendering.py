@@ -1,6 +1,5 @@
 """Turns what the API's functions return into pages."""
 
-import json
 from collections.abc import Callable, Coroutine, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -97,6 +96,10 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.1f}"
 
 
+def _blank_for_none(value: object) -> object:
+    return "" if value is None else value
+
+
 def _query(values: Mapping[str, Any]) -> str:
     return urlencode({name: value for name, value in values.items() if value})
 
@@ -105,10 +108,10 @@ _templates = jinja2.Environment(
     loader=jinja2.FileSystemLoader(FOLDER / "templates"),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
-    finalize=lambda value: "" if value is None else value,
+    finalize=_blank_for_none,
     auto_reload=False,
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_FILTERS: dict[str, Any] = {"pretty": _pretty, "compact": _compact, "when": _when, "span": _span, "n": _number}
-_templates.filters.update(_FILTERS | {"query": _query, "json": json.dumps, "time": to_time})
+_filters: dict[str, Any] = _templates.filters
+_filters.update(pretty=_pretty, compact=_compact, when=_when, span=_span, n=_number, query=_query)

@@ -28,5 +28,9 @@ async def fill(client: Client, kafka: str) -> None:
     await client.share("triggers", "month-end", "on-call", "manager")
     for flow in "export-orders", "collect-invoices", "sync-people", "month-end-report":
         await client.start(flow)
+    documents = [
+        {"id": f"doc-{n}", "key": f"customer-{n % 40}", "params": {"number": n, "lines": n % 701}} for n in range(3000)
+    ]
+    await client.register_tasks("documents", documents)
     cluster = Cluster(Settings(kafka=kafka))
     await Producer(cluster).send_all([(cluster.name("events"), None, b'{"type": "source.closd"}', None, -1)])

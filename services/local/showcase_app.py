@@ -68,3 +68,22 @@ async def pay_invoices(job: Job) -> None:
 @app.flow("month-end-report")
 async def month_end_report(job: Job, month: date | None = None, draft: bool = False) -> dict[str, object]:
     return {"month": month or job.scheduled_at, "draft": draft}
+
+
+documents = app.pipeline("documents")
+
+
+@documents.step()
+def check(params: dict[str, int]) -> dict[str, int]:
+    print(f"document {params['number']} has {params['lines']} lines")
+    if not params["lines"]:
+        raise PermanentError(f"document {params['number']} has no lines")
+    return params
+
+
+@documents.step(threads=2, batch_size=10)
+async def post(params: dict[str, int]) -> dict[str, int]:
+    await asyncio.sleep(random.random())
+    if random.random() < 0.05:
+        raise ConnectionError("the accounting system hung up")
+    return params | {"entry": random.randrange(10**5)}

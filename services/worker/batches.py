@@ -124,7 +124,7 @@ class Batch(lines.Task):
     def _end(self, task: Row, result: Any, error: BaseException | None) -> None:
         self._captured.close()
         if self.stopped:
-            return
+            return None
         if error is None:
             try:
                 return self.ended.append(

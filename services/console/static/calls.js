@@ -31,7 +31,8 @@ export function bodyOf(inputs, submitter) {
     if (kind === "item") {
       if (input.checked) (members[input.name] ??= []).push(JSON.stringify(input.value));
     } else if (encoded(input) !== undefined) {
-      (within ? (members[within] ??= Object.create(null)) : members)[input.name] = encoded(input);
+      const parent = (within?.split(" ") ?? []).reduce((outer, name) => (outer[name] ??= Object.create(null)), members);
+      parent[input.name] = encoded(input);
     }
   }
   return object(members);

@@ -1,0 +1,37 @@
+"""Pages for pipelines and their tasks."""
+
+from typing import get_args
+
+from fastapi import Request, Response
+
+from ...schemas.paging import Paging
+from ...schemas.pipelines import TaskQuery, TaskStatus
+from ..api import pipelines
+from ..api.callers import Paged, Reader
+from ..api.state import State
+from .rendering import given, pages, render
+
+router = pages()
+
+
+@router.get("/pipelines")
+async def pipeline_list(state: State, caller: Reader, request: Request, paging: Paged) -> Response:
+    return render(request, "pipelines", page=await pipelines.list_pipelines(state, caller, paging))
+
+
+@router.get("/pipelines/{name}")
+async def pipeline_page(state: State, caller: Reader, request: Request, name: str) -> Response:
+    pipeline, query = await pipelines.read_pipeline(state, caller, name), {"limit": 25} | given(request)
+    return render(
+        request,
+        "pipeline",
+        pipeline=pipeline,
+        blocked=await pipelines.list_blocked_keys(state, caller, name, Paging(limit=20)),
+        page=await pipelines.list_tasks(state, caller, name, TaskQuery.model_validate(query)),
+        statuses=get_args(TaskStatus),
+    )
+
+
+@router.get("/pipelines/{name}/task")
+async def task_page(state: State, caller: Reader, request: Request, name: str, id: str) -> Response:
+    return render(request, "task", name=name, task=await pipelines.read_task(state, caller, name, id))
