@@ -6,10 +6,13 @@ from datetime import UTC, datetime
 
 import pytest
 from support.queues import counts, new_queue, refusal, statuses, values
+from support.system import until
 
+from anabranch.schemas.access import PLATFORM
 from anabranch.schemas.moments import read_moment
 from anabranch.schemas.queues import PAGE_BYTES, TAKE_ITEMS, VALUE_BYTES
 from anabranch.sdk import BlockingClient, TimeoutExceededError
+from anabranch.store.queues import find_queue, locked
 
 
 async def test_the_calls_of_the_contract(system):
@@ -178,6 +181,17 @@ async def test_two_takers_of_exactly_ten(client, size, shares):
         assert sorted([len(first), len(second)]) == shares
         assert sorted(first + second) == list(range(sum(shares)))
         assert (await client.queue(queue)).available == size - sum(shares)
+
+
+async def test_exactly_is_not_starved_by_a_rival_that_ends_up_taking_nothing(system, client):
+    queue = await new_queue(client, 15)
+    number = (await find_queue(system.database, PLATFORM, queue)).id
+    blocked = f"select exists (select from pg_locks where locktype = 'advisory' and objid = {number} and not granted)"
+    async with locked(system.database, number, alone=False) as rival:
+        await rival.execute("select from anabranch.resources where queue = $1 limit 8 for update", number)
+        take = asyncio.create_task(client.take_resources(queue, rule="exactly", count=10))
+        await until(lambda: take.done() or system.database.fetchval(blocked))
+    assert values(await take) == list(range(10))
 
 
 @pytest.mark.parametrize("lock", ["lock_read", "lock_write"])
