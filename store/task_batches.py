@@ -13,7 +13,7 @@ from . import pipeline_runs
 from .database import Database, Row
 from .nodes import transpose
 from .task_intake import admit_inbox
-from .task_lines import SELECT, Lines, locked, spec_of
+from .task_lines import BY_NUMBER, SELECT, Lines, locked, spec_of
 
 _READY = """
     select due, ticket, numbers from (
@@ -48,7 +48,7 @@ _TASKS = """
 _CONSUME = "delete from anabranch.ready_tasks where (pipeline, step) = ($1, $2) and (due, ticket) <= ($3, $4)"
 _LEAVE = "insert into anabranch.ready_tasks values ($1, $2, $3, $4, $5)"
 _GRANT = "insert into anabranch.batch_leases values ($1, $2, $3, $4, $5, $6, $7)"
-_MOVE = """
+_MOVE = f"""
     update anabranch.tasks as task
     set step = new.step, status = new.status, open = new.open, changed = $2,
         errors = coalesce(new.errors, task.errors), input = coalesce(new.input, task.input),
@@ -56,7 +56,7 @@ _MOVE = """
     from unnest(
         $3::bigint[], $4::text[], $5::text[], $6::boolean[], $7::integer[], $8::bigint[], $9::bigint[], $10::boolean[]
     ) as new (number, step, status, open, errors, input, ticket, keeps_turn)
-    where task.pipeline = $1 and task.number = new.number
+    {BY_NUMBER}
     returning task.number, task.ticket, case when task.shared then task.key end, task.place
 """
 # A locked lease is being saved, so skipping it loses nothing and rules out a deadlock.

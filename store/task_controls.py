@@ -12,17 +12,17 @@ from .database import Database, Row
 from .nodes import transpose
 from .pipelines import find
 from .retention import micros_of_days
-from .task_lines import Lines, locked
+from .task_lines import BY_NUMBER, Lines, locked
 from .task_views import conditions
 
 _CHUNK = 5000
-_CHANGE = """
+_CHANGE = f"""
     update anabranch.tasks as task set status = new.status, open = new.status = 'waiting', step = new.step,
         place = new.place, alone = new.alone, shared = shared or new.alone, ticket = new.ticket, changed = $2,
         errors = case when new.status = 'waiting' then 0 else errors end
     from unnest($3::bigint[], $4::text[], $5::text[], $6::bigint[], $7::boolean[], $8::bigint[])
         as new (number, status, step, place, alone, ticket)
-    where task.pipeline = $1 and task.number = new.number
+    {BY_NUMBER}
 """
 _SHARE = "update anabranch.tasks set shared = true where pipeline = $1 and key = any($2) and open and not shared"
 _DELETE = """

@@ -9,18 +9,20 @@ from ..schemas.access import Caller
 from ..schemas.pipelines import Registered
 from .database import Database
 from .idempotency import Key, once
-from .task_lines import Lines, locked
+from .task_lines import BY_NUMBER, Lines, locked
 
-_KNOWN = "select id from unnest($2::text[]) as given (id) join anabranch.tasks using (id) where pipeline = $1"
-_SUPERSEDE = """
-    with unfinished as (
+_KNOWN = """
+    select given.id from unnest($2::text[]) as given (id),
+        lateral (select from anabranch.tasks where (pipeline, id) = ($1, given.id) offset 0) as known
+"""
+_SUPERSEDE = f"""
+    with new as materialized (
         select number, status from anabranch.tasks where pipeline = $1 and key = any($2) and open
         union select number, status from anabranch.tasks where pipeline = $1 and key = any($2) and status = 'error'
     )
     update anabranch.tasks as task set status = 'superseded', open = false, ticket = null, changed = $4
-    from unfinished where pipeline = $1 and task.number = unfinished.number and task.number <> all($3)
-        and task.number < $5
-    returning task.number, step, unfinished.status, key
+    from new {BY_NUMBER} and new.number <> all($3) and new.number < $5
+    returning task.number, step, new.status, key
 """
 _JOIN_LINES = """
     with last as materialized (

@@ -23,6 +23,12 @@ SELECT = """
 _LOCK = "select from anabranch.pipelines where name = $1 for no key update"
 _HISTORY = "pipeline", "number", "entry", "event", "step", "actor", "value", "detail", "attempt", "took"
 _TICKET_TASKS = 1000
+# Ends an update of `task` from rows `new`, for pipeline $1. As a plain join, the planner may take one pipeline to
+# have few tasks, and walk them all for each row.
+BY_NUMBER = """
+    , lateral (select ctid from anabranch.tasks where (pipeline, number) = ($1, new.number) offset 0) as found
+    where task.ctid = found.ctid
+"""
 _NEIGHBOURS = """
     select task.number, task.step, ahead.step as ahead, task.alone or coalesce(ahead.alone, false) as alone
     from unnest($2::text[], $3::bigint[]) as anchor (key, place)
@@ -36,10 +42,10 @@ _NEIGHBOURS = """
     ) as ahead on true
     where task.status = 'waiting' and task.ticket is null
 """
-_SET_TICKETS = """
+_SET_TICKETS = f"""
     update anabranch.tasks as task set ticket = new.ticket from unnest($2::bigint[], $3::bigint[])
         as new (number, ticket)
-    where task.pipeline = $1 and task.number = new.number
+    {BY_NUMBER}
 """
 _OFFER = "insert into anabranch.ready_tasks values ($1, $2, $3, $4, $5)"
 _SAVE = "update anabranch.pipelines set counter = $2, tallies = $3 where id = $1"
