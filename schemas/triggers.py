@@ -39,7 +39,8 @@ class _Trigger(Zoned):
 
     description: Description = ""
     enabled: bool = True
-    flow: Name = Field(description="Its active version is started.")
+    flow: Name | None = Field(default=None, description="Its active version is started.")
+    pipeline: Name | None = Field(default=None, description="In place of a flow: it is run.")
     params: dict[str, Any] = {}
     department: Name | None = Field(default=None, description="Left out, it stays, or is the flow's.")
     robot: Label | None = None
@@ -50,14 +51,22 @@ class _Trigger(Zoned):
     record_screen: bool = False
 
     @model_validator(mode="after")
-    def _check_params(self) -> Self:
+    def _check_target(self) -> Self:
+        if bool(self.flow) == bool(self.pipeline):
+            raise InvalidError("give either a `flow` or a `pipeline`")
+        if self.pipeline and (self.params or self.robot or self.group):
+            raise InvalidError("a pipeline's run takes no `params`, `robot` or `group`")
         if len(encode(self.params)) > PARAMS_BYTES:
             raise InvalidError(f"`params` is larger than the limit of {PARAMS_BYTES:,} bytes")
         return self
 
+    @property
+    def target(self) -> str:
+        return f"flow {self.flow!r}" if self.flow else f"pipeline {self.pipeline!r}"
+
     def job_request(self, params: dict[str, Any]) -> JobRequest:
         return JobRequest(
-            flow=self.flow,
+            flow=self.flow or self.pipeline or "",
             params=params,
             department=self.department,
             robot=self.robot,
@@ -119,8 +128,8 @@ class _Watcher(_Trigger):
 
     @model_validator(mode="after")
     def _check_watcher(self) -> Self:
-        if self.calendar:
-            raise InvalidError("only time and queue triggers take a `calendar`")
+        if self.calendar or self.pipeline:
+            raise InvalidError("only time and queue triggers take a `calendar` or a `pipeline`")
         return self
 
 
@@ -195,7 +204,8 @@ class Trigger(BaseModel):
     type: Kind
     description: str
     enabled: bool
-    flow: str
+    flow: str | None
+    pipeline: str | None
     params: dict[str, Any]
     department: str
     timezone: str

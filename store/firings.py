@@ -8,12 +8,13 @@ from zoneinfo import ZoneInfo
 from ..schemas.errors import AnabranchError
 from ..schemas.firing import Decision
 from ..schemas.ids import JobId
+from ..schemas.pipelines import PipelineNotFoundError
 from ..schemas.records import Content
 from ..schemas.triggers import FiredJob, Firing, FiringEvent, FiringQuery
 from ..schemas.values import SECOND, clip, encode, to_time
-from . import outbox
+from . import outbox, pipeline_runs
 from .database import Connection, Database
-from .nodes import transpose
+from .nodes import array_text, transpose
 from .starts import Start, insert_jobs
 from .trigger_rows import Stored, usual_request
 
@@ -71,13 +72,16 @@ async def fire(connection: Connection, shots: Sequence[Shot], now: int) -> list[
     """Returns each shot's jobs. One whose jobs are refused is recorded as `failed`, and the others go ahead."""
     if not shots:
         return []
-    starts = [start for shot in shots if shot.decision.result == "started" for start in [_start(shot)] * shot.jobs]
+    flows = [shot for shot in shots if shot.decision.result == "started" and shot.trigger.spec.flow]
+    starts = [start for shot in flows for start in [_start(shot)] * shot.jobs]
     made = iter(await insert_jobs(connection, starts) if starts else ())
     recorded, results = to_time(now), list[list[int]]()
     rows, events = list[tuple[Any, ...]](), list[tuple[str, int, Content]]()
     for trigger, scheduled, decision, count, _ in shots:
         roots, about = list[int](), decision.detail
-        for job in islice(made, count if decision.result == "started" else 0):
+        if decision.result == "started" and trigger.spec.pipeline:
+            roots, decision = await _run_pipeline(connection, trigger, scheduled, decision)
+        for job in islice(made, count if decision.result == "started" and trigger.spec.flow else 0):
             if isinstance(job, AnabranchError):
                 decision = Decision("failed", clip(f"{about}: {job}" if about else str(job), 1000))
             else:
@@ -92,11 +96,6 @@ async def fire(connection: Connection, shots: Sequence[Shot], now: int) -> list[
     await connection.execute(_RECORD, *transpose(rows), now)
     await outbox.add_records(connection, events)
     return results
-
-
-def array_text(numbers: Sequence[int]) -> str:
-    """`unnest` cannot take an array of arrays."""
-    return f"{{{','.join(map(str, numbers))}}}"
 
 
 async def drop_waiting(connection: Connection, trigger: Stored, reason: str) -> None:
@@ -127,6 +126,24 @@ async def list_firings(database: Database, trigger: Stored, query: FiringQuery) 
 async def forget_old(database: Database, days: float) -> int:
     async with database.transaction() as connection:
         return await connection.fetchval(_FORGET, int(days * 86_400 * SECOND))
+
+
+async def _run_pipeline(
+    connection: Connection, trigger: Stored, scheduled: int, decision: Decision
+) -> tuple[list[int], Decision]:
+    spec = trigger.spec
+    options = {"priority": spec.priority, "max_run_time": spec.max_run_time}
+    try:
+        job = await pipeline_runs.start(
+            connection, trigger.caller, spec.pipeline or "", spec.launch, scheduled, **options
+        )
+    except PipelineNotFoundError as error:
+        return [], Decision("failed", str(error))
+    return (
+        ([int(job.id, 16)], decision)
+        if job
+        else ([], Decision("skipped", "the pipeline is disabled, or a run is in progress"))
+    )
 
 
 def _start(shot: Shot) -> Start:

@@ -31,6 +31,11 @@ def transpose(rows: Iterable[Sequence[Any]]) -> list[tuple[Any, ...]]:
     return list(zip(*rows, strict=True))
 
 
+def array_text(numbers: Iterable[int]) -> str:
+    """For `$1::text::bigint[]`. asyncpg takes ten times as long over each element of a list."""
+    return f"{{{','.join(map(str, numbers))}}}"
+
+
 def unnest(columns: dict[str, str]) -> str:
     """The arguments, an array per column, as a table named `new`."""
     arrays = ", ".join(f"${number}::{kind}[]" for number, kind in enumerate(columns.values(), 1))

@@ -31,9 +31,12 @@ async def start(
     scheduled: int | None = None,
     **options: Any,
 ) -> JobInfo | None:
-    """Inside a transaction. None means that a run is in progress. The options are fields of `JobRequest`."""
+    """Inside a transaction. The options are fields of `JobRequest`.
+
+    None means that a run is in progress, or that a trigger asked and the pipeline is disabled.
+    """
     async with locked(connection, caller, name) as lines:
-        if lines.row["running"]:
+        if lines.row["running"] or (launch != "manual" and not lines.spec.enabled):
             return None
         request = JobRequest(
             flow=name, external=True, department=lines.spec.department, metadata={"pipeline": name}, **options

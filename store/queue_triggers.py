@@ -55,7 +55,7 @@ async def _handle(lease_seconds: float, connection: Connection, rows: Sequence[R
     running, calendars = await open_jobs(connection, rows), await calendars_of(connection, rows)
     active = await flows.active(connection, {row["flow"] for row in rows})
     robots = await connection.fetch(_ROBOTS, int(lease_seconds * SECOND))
-    limits = {each.id: _most_jobs(each, active.get(each.spec.flow), robots) for each in triggers}
+    limits = {each.id: _most_jobs(each, active.get(each.spec.flow or ""), robots) for each in triggers}
     counts = await _count(connection, triggers, limits)
 
     shots, states = list[Shot](), dict[int, tuple[Any, ...]]()

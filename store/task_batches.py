@@ -1,19 +1,18 @@
 """Workers' batches: claiming them, saving their outcomes, and taking them back."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import groupby
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from ..schemas.access import PLATFORM
 from ..schemas.pipelines import PipelineSpec, StepSpec
-from ..schemas.retrying import backoff
 from ..schemas.values import SECOND
 from . import pipeline_runs
 from .database import Database, Row
-from .nodes import transpose
+from .nodes import array_text, transpose
 from .task_intake import admit_inbox
-from .task_lines import BY_NUMBER, SELECT, Lines, locked, spec_of
+from .task_lines import OFFER, SELECT, Lines, locked, spec_of
 
 _READY = """
     select due, ticket, numbers from (
@@ -23,41 +22,37 @@ _READY = """
         ) as oldest
     ) as counted where before < $4
 """
-# Each offered task, and those of its key that stand right behind it at this step. The limit ends the walk.
-_TASKS = """
-    select offered.index, task.number, task.id, task.key, task.errors, (
-        select value from anabranch.task_history as given
-        where (given.pipeline, given.number, given.entry) = ($1, task.number, task.input)
-    ) as params
-    from unnest($2::bigint[], $3::bigint[]) with ordinality as offered (number, ticket, index)
-    cross join lateral (
-        select * from anabranch.tasks where (pipeline, number) = ($1, offered.number)
-            and ticket = offered.ticket offset 0
-    ) as head
-    cross join lateral (
-        select head.number, head.id, head.key, head.errors, head.input
-        union all
-        select number, id, key, errors, input from (
-            select *, bool_and(step = head.step and status = 'waiting' and not alone) over (order by place) as unbroken
-            from anabranch.tasks where (pipeline, key, open) = ($1, head.key, true) and place > head.place
-            order by place limit $4
-        ) as behind where head.shared and not head.alone and $4 > 0 and unbroken
-    ) as task
-    limit $5
+_FIELDS = "number, id, key, errors, input"
+_HEADS = f"""
+    select {_FIELDS}, ticket, shared and not alone as leads, place from anabranch.tasks
+    where pipeline = $1 and number = any($2::text::bigint[])
+"""
+# Those of each key that stand right behind its first at this step. The limit ends the walk.
+_FOLLOWERS = f"""
+    select {_FIELDS} from unnest($2::text[], $3::bigint[]) as head (line, after), lateral (
+        select *, bool_and(step = $4 and status = 'waiting' and not alone) over (order by place) as unbroken
+        from anabranch.tasks where (pipeline, key, open) = ($1, head.line, true) and place > head.after
+        order by place limit $5
+    ) as behind where unbroken limit $6
+"""
+_INPUTS = """
+    select number, value from anabranch.task_history
+    where pipeline = $1 and number = any($2::text::bigint[]) and entry >= $3 and value is not null
+    order by number, entry
 """
 _CONSUME = "delete from anabranch.ready_tasks where (pipeline, step) = ($1, $2) and (due, ticket) <= ($3, $4)"
-_LEAVE = "insert into anabranch.ready_tasks values ($1, $2, $3, $4, $5)"
-_GRANT = "insert into anabranch.batch_leases values ($1, $2, $3, $4, $5, $6, $7)"
-_MOVE = f"""
-    update anabranch.tasks as task
-    set step = new.step, status = new.status, open = new.open, changed = $2,
-        errors = coalesce(new.errors, task.errors), input = coalesce(new.input, task.input),
-        ticket = case when new.keeps_turn or not task.shared then new.ticket end
-    from unnest(
-        $3::bigint[], $4::text[], $5::text[], $6::boolean[], $7::integer[], $8::bigint[], $9::bigint[], $10::boolean[]
-    ) as new (number, step, status, open, errors, input, ticket, keeps_turn)
-    {BY_NUMBER}
-    returning task.number, task.ticket, case when task.shared then task.key end, task.place
+_GRANT = "insert into anabranch.batch_leases values ($1, $2, $3, $4, $5, $6, $7::text::bigint[])"
+# It returns the tasks that got the ticket, and the ends of each stretch of a key that has others in line.
+_MOVE = """
+    with moved as (
+        update anabranch.tasks
+        set changed = $3, step = $4, status = $5, open = $6, errors = coalesce($7, errors), input = coalesce($8, input),
+            ticket = case when $9 or not shared then $10::bigint end
+        where pipeline = $1 and number = any($2::text::bigint[]) returning number, ticket, shared, key, place
+    )
+    select null as key, null as first, null as last, array_agg(number) from moved where ticket is not null
+    union all
+    select key, min(place), max(place), null from moved where shared group by key
 """
 # A locked lease is being saved, so skipping it loses nothing and rules out a deadlock.
 _RENEW = """
@@ -103,11 +98,32 @@ class Progress(NamedTuple):
     """The next step as the worker knows it, in case its own is gone."""
 
 
+class Given(NamedTuple):
+    """A task as its handler is given it."""
+
+    number: int
+    id: str
+    key: str | None
+    errors: int
+    params: bytes
+
+
+class _Move(NamedTuple):
+    """What becomes of some tasks. None leaves a column as it is."""
+
+    step: str
+    status: str = "waiting"
+    open: bool = True
+    errors: int | None = None
+    input: int | None = None
+    due: int = 0
+
+
 class Claimed(NamedTuple):
     pipeline: int
     lease: int
     step: StepSpec
-    tasks: list[Row]
+    tasks: list[Given]
 
 
 class Exchanged(NamedTuple):
@@ -167,7 +183,7 @@ async def exchange(
                     robot,
                     expires,
                     lines.now + int(step.max_run_time * SECOND) + _GRACE,
-                    [task[1] for task in tasks],
+                    array_text(task.number for task in tasks),
                 )
                 for _, lease, step, tasks in batches
             ]
@@ -205,102 +221,120 @@ def _works(spec: PipelineSpec, row: Row) -> bool:
     return bool(row["running"]) or (spec.enabled and not spec.manual)
 
 
-async def _claim(lines: Lines, step: StepSpec, threads: int, room: int) -> list[list[Row]]:
+async def _claim(lines: Lines, step: StepSpec, threads: int, room: int) -> list[list[Given]]:
     connection, wanted = lines.connection, min(threads * step.batch_size, room)
     ready = await connection.fetch(_READY, lines.id, step.name, lines.now, wanted)
     offered = [(number, ticket, due) for due, ticket, numbers in ready for number in numbers]
     if not offered:
         return []
-    # Many keys a little each, since a failure sends back all of its key that are behind it.
-    stretch = min(max(-(-wanted // len(offered)), _SHORTEST_STRETCH), step.batch_size)
-    followers = stretch - 1 if lines.spec.order == "step" else 0
-    rows = await connection.fetch(_TASKS, lines.id, *transpose(offered[:wanted])[:2], followers, wanted)
+    stretches = await _stretches(lines, step, offered[:wanted], wanted)
     # A key stays in one batch, and the keys are spread over the threads.
-    batches: list[list[Row]] = [[]]
-    size, used = -(-len(rows) // threads), rows[-1][0] if len(rows) == wanted else wanted
-    for index, line in groupby(rows, lambda row: row[0]):
-        tasks = list(line)
-        if len(batches[-1]) >= size or (len(batches[-1]) + len(tasks) > step.batch_size and len(batches) < threads):
-            if len(batches) == threads:
-                used = index - 1
-                break
+    batches, used = [list[Row]()], wanted
+    size = -(-min(sum(map(len, stretches)), wanted) // threads)
+    for index, tasks in enumerate(stretches):
+        full = len(batches[-1]) >= size
+        if not room or (full and len(batches) == threads):
+            used = index
+            break
+        if tasks and (full or (len(batches[-1]) + len(tasks) > step.batch_size and len(batches) < threads)):
             batches.append([])
-        batches[-1] += tasks[: step.batch_size - len(batches[-1])]
+        batches[-1] += (tasks := tasks[: min(step.batch_size - len(batches[-1]), room)])
+        room -= len(tasks)
     await connection.execute(_CONSUME, lines.id, step.name, *ready[-1][:2])
-    if left := [
-        (due, ticket, [each[0] for each in group])
-        for (ticket, due), group in groupby(offered[used:], lambda each: each[1:])
+    left = groupby(offered[used:], lambda each: each[1:])
+    if rows := [
+        (lines.id, step.name, due, ticket, array_text(each[0] for each in group)) for (ticket, due), group in left
     ]:
-        await connection.executemany(_LEAVE, [(lines.id, step.name, *each) for each in left])
-    return batches if rows else []
+        await connection.executemany(OFFER, rows)
+    if not (chosen := [task for batch in batches for task in batch]):
+        return []
+    numbers, oldest = array_text(task[0] for task in chosen), min(task[4] for task in chosen)
+    # A task's input is the latest value in its history.
+    inputs: dict[int, bytes] = {row[0]: row[1] for row in await connection.fetch(_INPUTS, lines.id, numbers, oldest)}
+    return [[Given(task[0], task[1], task[2], task[3], inputs[task[0]]) for task in batch] for batch in batches]
+
+
+async def _stretches(lines: Lines, step: StepSpec, offered: list[tuple[int, int, int]], wanted: int) -> list[list[Row]]:
+    """For each offered task: itself and those that may follow it, or nothing if the offer is stale."""
+    found = await lines.connection.fetch(_HEADS, lines.id, array_text(each[0] for each in offered))
+    heads = {(row[0], row[5]): row for row in found}
+    stretches = [[head] if (head := heads.get(each[:2])) else [] for each in offered]
+    leading = {each[0]["key"]: each for each in stretches if each and each[0][6]}
+    # Many keys a little each, since a failure sends back all of its key that are behind it.
+    length = min(max(-(-wanted // len(offered)), _SHORTEST_STRETCH), step.batch_size)
+    if leading and length > 1 and lines.spec.order == "step":
+        places = [each[0]["place"] for each in leading.values()]
+        for row in await lines.connection.fetch(
+            _FOLLOWERS, lines.id, list(leading), places, step.name, length - 1, wanted
+        ):
+            leading[row[2]].append(row)
+    return stretches
 
 
 async def _save(lines: Lines, reports: Sequence[Progress]) -> None:
-    moves: list[tuple[Any, ...]] = []
-    places: dict[int, tuple[int, str, int]] = {}
-    """For each task: its lease, and the step and time that it is offered for."""
+    if not reports:
+        return
+    moves: defaultdict[tuple[str, _Move], list[int]] = defaultdict(list)
+    entry = lines.numbers()
     for report in reports:
         lease = lines.leases[report.lease]
         left = dict.fromkeys(lease["numbers"])
-        for move, due in _moves(lines, lease, report, left):
-            moves.append(move)
-            places[move[0]] = report.lease, move[1], due
+        _sort_outcomes(lines, lease, report, left, entry, moves)
         if left and not report.over:
             query = "update anabranch.batch_leases set numbers = $3 where (pipeline, lease) = ($1, $2)"
             await lines.connection.execute(query, lines.id, report.lease, list(left))
         else:
+            moves[lease["step"], _Move(lease["step"])] += left
             del lines.leases[report.lease]
     if ended := [report.lease for report in reports if report.lease not in lines.leases]:
-        await lines.connection.execute(
-            "delete from anabranch.batch_leases where pipeline = $1 and lease = any($2)", lines.id, ended
-        )
-    if not moves:
-        return
-    lines.running.difference_update(places)
-    # Within a stretch of one key, only the first, and what follows the last that moved, can have become free.
-    firsts, lasts, moved = (
-        dict[tuple[int, str], int](),
-        dict[tuple[int, str], int](),
-        {each.number for report in reports for each in report.ended},
-    )
-    for number, ticket, key, place in await lines.connection.fetch(_MOVE, lines.id, lines.now, *transpose(moves)):
-        lease, step, due = places[number]
-        if ticket is not None:
-            lines.offer(number, step, ticket, due)
-        if key is not None:
-            firsts[lease, key] = min(firsts.get((lease, key), place), place)
-            if number in moved:
-                lasts[lease, key] = max(lasts.get((lease, key), 0), place + 1)
-    lines.anchors.update((key, place) for ends in (firsts, lasts) for (_, key), place in ends.items())
+        query = "delete from anabranch.batch_leases where pipeline = $1 and lease = any($2)"
+        await lines.connection.execute(query, lines.id, ended)
+    for (step, move), numbers in moves.items():
+        if numbers:
+            await _move(lines, step, move, numbers)
 
 
-def _moves(lines: Lines, lease: Row, report: Progress, left: dict[int, None]) -> list[tuple[tuple[Any, ...], int]]:
-    """The rows of _MOVE for a report, each with the time that its task is due. It takes them out of `left`."""
-    spec, step, entry = lines.spec, lease["step"], lines.numbers()
+async def _move(lines: Lines, step: str, move: _Move, numbers: list[int]) -> None:
+    lines.running.difference_update(numbers)
+    lines.count(step, "waiting", -len(numbers))
+    lines.count(move.step, move.status, len(numbers))
+    waits, ticket = move.status == "waiting", lines.numbers()
+    arguments = lines.id, array_text(numbers), lines.now, *move[:5], bool(move.due), ticket if waits else None
+    for key, first, last, offered in await lines.connection.fetch(_MOVE, *arguments):
+        if offered:
+            lines.offer(offered, move.step, ticket, move.due)
+        # Of a stretch of one key, only the first and the one behind the last can have become free.
+        if key is not None and waits and not move.due:
+            lines.anchors.add((key, first))
+        if key is not None and (move.step != step or not move.open):
+            lines.anchors.add((key, last + 1))
+
+
+def _sort_outcomes(
+    lines: Lines,
+    lease: Row,
+    report: Progress,
+    left: dict[int, None],
+    entry: int,
+    moves: defaultdict[tuple[str, _Move], list[int]],
+) -> None:
+    """Takes each task that has ended out of `left`, and puts it under its move."""
+    spec, step, robot = lines.spec, lease["step"], lease["robot"]
     rank, following = spec.ranks.get(step), report.following
     limits = StepSpec(name=step) if rank is None else spec.steps[rank]
     if rank is not None:
         following = spec.steps[rank + 1].name if rank + 1 < len(spec.steps) else None
-    moves, counts, dues = list[tuple[tuple[Any, ...], int]](), Counter[tuple[str, str]](), dict[int, int]()
+    done = moves[step, _Move(following, errors=0, input=entry) if following else _Move(step, "done", False)]
     for number, attempt, status, took, value, detail in report.ended:
         if left.pop(number, True):  # It was saved before, by a commit whose answer was lost.
             continue
-        event, due = status if status in ("done", "skipped") else "failed", 0
-        if status == "done" and following:
-            move = number, following, "waiting", True, 0, entry, lines.ticket(following), False
-        elif event != "failed":
-            move = number, step, status, False, None, None, None, False
+        if status == "done":
+            done.append(number)
+        elif status == "skipped":
+            moves[step, _Move(step, status, False)].append(number)
         elif status == "failed" and attempt < limits.max_errors:
-            due = dues.setdefault(attempt, lines.now + int(backoff(limits.backoff, attempt) * SECOND))
-            move = number, step, "waiting", True, attempt, None, lines.ticket(step, due), True
+            moves[step, _Move(step, errors=attempt, due=lines.due(limits.backoff, attempt))].append(number)
         else:
-            move = number, step, "error", spec.on_error == "block", attempt, None, None, False
-        moves.append((move, due))
-        counts[move[1], move[2]] += 1
-        lines.history.append((lines.id, number, entry, event, step, lease["robot"], value, detail, attempt, took))
-    for place, amount in counts.items():
-        lines.count(step, "waiting", -amount)
-        lines.count(*place, amount)
-    if report.over:
-        moves += [((number, step, "waiting", True, None, None, lines.ticket(step), False), 0) for number in left]
-    return moves
+            status = "failed"
+            moves[step, _Move(step, "error", spec.on_error == "block", attempt)].append(number)
+        lines.history.append((lines.id, number, entry, status, step, robot, value, detail, attempt, took))

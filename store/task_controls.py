@@ -100,7 +100,7 @@ async def _change(lines: Lines, tasks: Sequence[Row], request: TaskAction, by: s
         alone = key is not None and (task["alone"] or not task["open"] or step != task["step"])
         ticket = None
         if status == "waiting" and key is None:
-            lines.offer(number, step, ticket := lines.ticket(step))
+            lines.offer([number], step, ticket := lines.ticket(step))
         elif status == "waiting" and key is not None:
             if not task["open"]:
                 place = lines.numbers()

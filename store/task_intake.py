@@ -124,7 +124,7 @@ async def _admit(
     for number, (task_id, (_, key, params)) in enumerate(new.items(), lines.numbers(len(new))):
         ticket = None
         if key is None or (firsts[key] == task_id and key not in in_line):
-            lines.offer(number, step, ticket := lines.ticket(step))
+            lines.offer([number], step, ticket := lines.ticket(step))
         elif firsts[key] == task_id:
             lines.anchors.add((key, number))
         rows.append((lines.id, number, number, number, lines.now, ticket, key in shared, step, task_id, key))

@@ -10,9 +10,11 @@ from pydantic_core import from_json, to_json
 
 from ..schemas.access import Caller
 from ..schemas.pipelines import PipelineNotFoundError, PipelineSpec
+from ..schemas.retrying import backoff
 from ..schemas.tally import Tally, bump
+from ..schemas.values import SECOND
 from .database import Connection, Row, hint
-from .nodes import transpose
+from .nodes import array_text
 
 SELECT = """
     select pipelines.*, anabranch.clock() as now,
@@ -31,7 +33,7 @@ BY_NUMBER = """
 """
 _NEIGHBOURS = """
     select task.number, task.step, ahead.step as ahead, task.alone or coalesce(ahead.alone, false) as alone
-    from unnest($2::text[], $3::bigint[]) as anchor (key, place)
+    from unnest($2::text[], $3::text::bigint[]) as anchor (key, place)
     cross join lateral (
         select * from anabranch.tasks where (pipeline, key, open) = ($1, anchor.key, true) and place >= anchor.place
         order by place limit 1
@@ -47,7 +49,7 @@ _SET_TICKETS = f"""
         as new (number, ticket)
     {BY_NUMBER}
 """
-_OFFER = "insert into anabranch.ready_tasks values ($1, $2, $3, $4, $5)"
+OFFER = "insert into anabranch.ready_tasks values ($1, $2, $3, $4, $5::text::bigint[])"
 _SAVE = "update anabranch.pipelines set counter = $2, tallies = $3 where id = $1"
 
 
@@ -79,7 +81,8 @@ class Lines:
         """Keys and places. The first task in line at or after each may have become free to start."""
         self._counter: int = max(row["counter"], self.now)
         self._offers: defaultdict[tuple[str, int, int], list[int]] = defaultdict(list)
-        self._tickets: dict[tuple[str, int], tuple[int, int]] = {}
+        self._tickets: dict[str, tuple[int, int]] = {}
+        self._dues: dict[tuple[float, int], int] = {}
         self._changed = False
 
     def numbers(self, count: int = 1) -> int:
@@ -95,25 +98,33 @@ class Lines:
         detail = error and to_json({"error": error})
         self.history.append((self.id, number, self.numbers(), event, step, actor, None, detail, None, None))
 
-    def ticket(self, step: str, due: int = 0) -> int:
+    def ticket(self, step: str) -> int:
         """A ticket for one more task. It counts once the task's row has it, and `offer` is told."""
-        ticket, given = self._tickets.get((step, due), (0, _TICKET_TASKS))
+        ticket, given = self._tickets.get(step, (0, _TICKET_TASKS))
         if given == _TICKET_TASKS:
             ticket, given = self.numbers(), 0
-        self._tickets[step, due] = ticket, given + 1
+        self._tickets[step] = ticket, given + 1
         return ticket
 
-    def offer(self, number: int, step: str, ticket: int, due: int = 0) -> None:
-        self._offers[step, due or self.now, ticket].append(number)
+    def offer(self, numbers: Iterable[int], step: str, ticket: int, due: int = 0) -> None:
+        self._offers[step, due or self.now, ticket] += numbers
+
+    def due(self, first_seconds: float, failures: int) -> int:
+        """When to try again. Tasks that fail together share it, and so one offer."""
+        return self._dues.setdefault(
+            (first_seconds, failures), self.now + int(backoff(first_seconds, failures) * SECOND)
+        )
 
     async def flush(self) -> None:
         connection = self.connection
         if self.anchors:
             anchors, self.anchors, freed = sorted(self.anchors), set(), dict[int, int]()
-            for number, step, ahead, alone in await connection.fetch(_NEIGHBOURS, self.id, *transpose(anchors)):
+            for number, step, ahead, alone in await connection.fetch(
+                _NEIGHBOURS, self.id, [key for key, _ in anchors], array_text(place for _, place in anchors)
+            ):
                 if number not in self.running and number not in freed and self.spec.may_start(step, ahead, alone=alone):
                     freed[number] = self.ticket(step)
-                    self.offer(number, step, freed[number])
+                    self.offer([number], step, freed[number])
             if freed:
                 await connection.execute(_SET_TICKETS, self.id, list(freed), list(freed.values()))
         if self.history:
@@ -122,7 +133,9 @@ class Lines:
                 "task_history", schema_name="anabranch", columns=_HISTORY, records=history
             )
         if self._offers:
-            await connection.executemany(_OFFER, [(self.id, *offer, each) for offer, each in self._offers.items()])
+            await connection.executemany(
+                OFFER, [(self.id, *offer, array_text(each)) for offer, each in self._offers.items()]
+            )
             await hint(connection, "anabranch_tasks")
             self._offers.clear()
         self._tickets.clear()

@@ -28,12 +28,20 @@ from ..schemas.triggers import (
 )
 from ..schemas.values import SECOND
 from ..schemas.zones import instant_of, local
-from . import firings, flows, queues
+from . import firings, queues
 from .database import Connection, Database, Row
 from .firings import Shot
 from .idempotency import Key, once
-from .trigger_rows import Stored, calendars_of, check_department, next_moment, read_days, read_trigger, write_spec
-from .triggers import describe, lock_managed
+from .trigger_rows import (
+    Stored,
+    calendars_of,
+    check_department,
+    next_moment,
+    read_days,
+    read_trigger,
+    write_spec,
+)
+from .triggers import describe, lock_managed, targets_of
 
 Begin = Callable[[Watcher], Awaitable[bytes]]
 """Checks that a watcher's topic or table can be read, and gives the cursor that it would start from."""
@@ -80,11 +88,11 @@ async def put(database: Database, caller: Caller, name: str, spec: TriggerSpec, 
         spec = spec.model_copy(update={"department": department})
         cursor = await _cursor(connection, caller, spec, known, begin) if isinstance(spec, Watcher) else None
         if not known:
-            [row] = await connection.fetch(_CREATE, name, spec.type, department, spec.flow, write_spec(spec))
+            [row] = await connection.fetch(_CREATE, name, spec.type, department, spec.flow or "", write_spec(spec))
             known = read_trigger(row)
         if isinstance(spec, TimeTrigger):
             await asyncio.to_thread(Schedule(spec, calendar, known.row["created"] // SECOND).check)
-        target = spec.flow, flow.version, flow.department
+        target = spec.flow or "", flow.version, flow.department
         await connection.execute(_POINT, known.id, department, *target, spec.calendar, queue, cursor)
         return await _save(connection, known, spec, calendar)
 
@@ -165,10 +173,10 @@ def _check_unchanged(before: TriggerSpec, spec: TriggerSpec) -> None:
 
 
 async def _flow(connection: Connection, caller: Caller, spec: TriggerSpec, known: Stored | None) -> Flow:
-    flow = (await flows.active(connection, [spec.flow])).get(spec.flow)
-    kept = known and flow and known.spec.flow == spec.flow and known.caller.sees(flow.department)
+    flow = (await targets_of(connection, [spec])).get(spec.target)
+    kept = known and flow and known.spec.target == spec.target and known.caller.sees(flow.department)
     if flow is None or not (kept or caller.sees(flow.department)):
-        raise FlowNotFoundError(f"there is no flow {spec.flow!r}: start a worker that has it, or register it")
+        raise FlowNotFoundError(f"there is no {spec.target}: start a worker that has it, or register it")
     if not isinstance(spec, Watcher):
         check_params(flow, spec.params)
     return flow

@@ -1,6 +1,6 @@
 """Finding triggers for a caller, and describing them with their health."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from ..schemas.access import Caller
 from ..schemas.calendars import WorkDays
@@ -9,11 +9,12 @@ from ..schemas.flows import Flow
 from ..schemas.parameters import check_params
 from ..schemas.schedules import Schedule
 from ..schemas.sharing import require_manager, standing
-from ..schemas.triggers import TimeTrigger, Trigger, TriggerNotFoundError, TriggerQuery, Watcher
+from ..schemas.triggers import TimeTrigger, Trigger, TriggerNotFoundError, TriggerQuery, TriggerSpec, Watcher
 from ..schemas.values import SECOND, to_time
 from ..schemas.zones import local
 from . import flows
 from .database import Connection, Database
+from .task_lines import spec_of
 from .trigger_rows import Stored, calendars_of, read_trigger
 
 _READ = """
@@ -59,7 +60,7 @@ async def list_triggers(database: Database, caller: Caller, query: TriggerQuery)
 
 async def describe(source: Database | Connection, triggers: Sequence[Stored]) -> list[Trigger]:
     """Health is worked out as it is read, so it is right the moment that its cause comes or goes."""
-    active = await flows.active(source, {each.spec.flow for each in triggers})
+    active = await targets_of(source, [each.spec for each in triggers])
     calendars = await calendars_of(source, (each.row for each in triggers))
     [around] = await source.fetch(_SURROUNDINGS, list({each.row["queue"] for each in triggers} - {None}))
     described: list[Trigger] = []
@@ -67,7 +68,7 @@ async def describe(source: Database | Connection, triggers: Sequence[Stored]) ->
         spec, row, calendar = trigger.spec, trigger.row, calendars.get(trigger.spec.calendar)
         today = local(spec.timezone, around["now"] // SECOND).date()
         cause = (
-            flow_fault(trigger, active.get(spec.flow))
+            flow_fault(trigger, active.get(spec.target))
             or (f"there is no queue {row['queue']!r} any more" if row["queue"] in around["lost_queues"] else None)
             or (calendar and calendar.fault(today))
             or (row["fault"] and row["fault"].decode())
@@ -95,9 +96,23 @@ async def describe(source: Database | Connection, triggers: Sequence[Stored]) ->
     return described
 
 
+async def targets_of(source: Connection | Database, specs: Collection[TriggerSpec]) -> dict[str, Flow]:
+    """What the triggers start, by `target`. A pipeline stands as a flow with no parameters and the version 0."""
+    found = {
+        f"flow {name!r}": flow
+        for name, flow in (await flows.active(source, {each.flow for each in specs if each.flow})).items()
+    }
+    if names := list({each.pipeline for each in specs if each.pipeline}):
+        for name, declared in await source.fetch(
+            "select name, declared from anabranch.pipelines where name = any($1)", names
+        ):
+            found[f"pipeline {name!r}"] = Flow(name=name, version=0, department=spec_of(declared, b"{}").department)
+    return found
+
+
 def flow_fault(trigger: Stored, flow: Flow | None) -> str | None:
     if flow is None or not trigger.caller.sees(flow.department):
-        return f"there is no flow {trigger.spec.flow!r} any more"
+        return f"there is no {trigger.spec.target} any more"
     try:
         if not isinstance(trigger.spec, Watcher):
             check_params(flow, trigger.spec.params)

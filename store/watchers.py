@@ -13,11 +13,10 @@ from ..schemas.firing import Decision
 from ..schemas.record_params import params_for
 from ..schemas.triggers import Watcher
 from ..schemas.values import SECOND, clip
-from . import flows
 from .database import Database, Row
 from .firings import Shot, fire
 from .trigger_rows import Stored
-from .triggers import flow_fault
+from .triggers import flow_fault, targets_of
 
 _LEASE_SECONDS = 5
 
@@ -73,7 +72,7 @@ async def advance(
         row = await connection.fetchrow(_LOCK, trigger.id)
         if row is None or (row["updated"], row["cursor"]) != (trigger.row["updated"], before):
             return False
-        flow = (await flows.active(connection, [spec.flow])).get(spec.flow)
+        flow = (await targets_of(connection, [spec])).get(spec.target)
         if (fault := flow_fault(trigger, flow)) or flow is None:
             raise FlowNotFoundError(fault)  # The records wait for it.
         shots, at = list[Shot](), max(row["now"], row["fired"] + 1)

@@ -77,7 +77,7 @@ async def test_the_queue_expands_and_changes_jobs_one_and_many(system, page):
 async def test_start_a_job_from_its_flows_form(system, page):
     await page.goto("/jobs/new")
     await page.get_by_label("Flow").select_option("gated")
-    await page.get_by_label("gate").first.fill("007")
+    await page.locator("[name=gate]").fill("007")
     await page.get_by_label("messages").fill("[9007199254740993")
     await button(page, "Start").click()
     await expect(page.locator("output")).to_contain_text("messages must be a number or other JSON")

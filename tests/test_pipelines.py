@@ -188,6 +188,23 @@ async def test_a_manual_pipeline_works_only_while_it_is_run(system, client):
     assert (job.status, job.error) == ("error", "1 tasks have failed, and 1 more cannot go on")
 
 
+async def test_a_trigger_runs_a_pipeline(client):
+    await client.register_task("scheduled", {})
+    trigger = await client.put_trigger("runs-a-pipeline", type="time", pipeline="scheduled", cron="* * * * * *")
+    await counts_become(client, "scheduled", done=1)
+    await client.enable_trigger(trigger.name, False)
+    *_, first = [each async for each in client.firings(trigger.name, result="started")]
+    job = await client.wait(first.job_ids[0], 60)
+    assert (trigger.health, job.status, job.launch, job.metadata) == (
+        "ok",
+        "done",
+        "schedule",
+        {"pipeline": "scheduled"},
+    )
+    with pytest.raises(AnabranchError, match="no pipeline 'nope'"):
+        await client.put_trigger("runs-nothing", type="time", pipeline="nope", at="09:00")
+
+
 async def test_a_step_that_publishes_makes_a_tree_and_fails_if_it_cannot(system, client):
     await client.register_tasks("sender", ({"id": n, "key": "k", "params": {"n": n}} for n in range(150)))
     await counts_become(client, "sender", done=150)

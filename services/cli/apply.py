@@ -71,7 +71,7 @@ async def _check_names(client: "Client", entries: list["Entry"], file: Path) -> 
     """Whatever a trigger names must be in the file or on the server."""
     known = {entry.title for entry in entries}
     for entry in entries:
-        for kind in "flow", "queue", "calendar":
+        for kind in "flow", "pipeline", "queue", "calendar":
             if (name := getattr(entry.spec, kind, None)) and f"{kind} {name}" not in known:
                 if not await _present(client, kind, name):
                     raise InvalidError(f"{file}, line {entry.line}: {entry.title}: there is no {kind} {name!r}")

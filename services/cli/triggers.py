@@ -40,7 +40,7 @@ async def list_triggers(
     """List the triggers."""
     async with connect() as client:
         found = await client.triggers(type=kind, flow=flow)
-    print_table(found, ["name", "flow", "enabled", "health", "next_firing", "rule"], as_json=as_json)
+    print_table(found, ["name", "flow", "pipeline", "enabled", "health", "next_firing", "rule"], as_json=as_json)
 
 
 @commands.command()

@@ -32,13 +32,19 @@ async def trigger_list(state: State, caller: Reader, request: Request) -> Respon
 
 @router.get("/trigger-form")
 async def trigger_form(
-    state: State, caller: Reader, request: Request, type: Kind = "time", edit: str = "", flow: str = ""
+    state: State,
+    caller: Reader,
+    request: Request,
+    type: Kind = "time",
+    edit: str = "",
+    flow: str = "",
+    pipeline: str = "",
 ) -> Response:
-    settings: dict[str, Any] = {"type": type}
+    settings: dict[str, Any] = {"type": type, "pipeline": pipeline}
     if edit:
         settings = (await triggers.read_trigger(state, caller, edit)).settings
     flows = (await registry.list_flows(state, caller, ALL)).items
-    chosen = next((each for each in flows if each.name == (flow or settings.get("flow", each.name))), None)
+    chosen = next((each for each in flows if each.name == (flow or settings.get("flow") or each.name)), None)
     params: dict[str, Any] = settings.get("params", {}) if chosen and chosen.name == settings.get("flow") else {}
     return render(
         request,

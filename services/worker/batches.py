@@ -17,8 +17,7 @@ from ...schemas.pipelines import check_params_size
 from ...schemas.values import encode, explain
 from ...sdk.pipeline import StepDefinition, Task
 from ...sdk.signatures import is_async
-from ...store.database import Row
-from ...store.task_batches import Claimed, Ended
+from ...store.task_batches import Claimed, Ended, Given
 from . import capture, lines
 from .outcomes import describe_failure
 
@@ -37,7 +36,7 @@ class Batch(lines.Task):
         self._failed_keys: set[str] = set()
         self._messages: list[tuple[str, str]] = []
         self._began = 0
-        self._first: Row | None = None
+        self._first: Given | None = None
         """Its first task, for as long as that is running."""
 
     async def run(self) -> None:
@@ -94,34 +93,34 @@ class Batch(lines.Task):
         threading.Thread(target=contextvars.copy_context().run, args=[work], name="step", daemon=True).start()
         await ended.wait()
 
-    def _runnable(self) -> Iterator[tuple[Row, bool]]:
+    def _runnable(self) -> Iterator[tuple[Given, bool]]:
         """A key's tasks stand together, and after a failure the rest of them wait."""
         tasks = self.claimed.tasks
         self._first = tasks[0]
         for task in tasks:
             if self.stopped or self.last_call:
                 return
-            if task["key"] not in self._failed_keys:
+            if task.key not in self._failed_keys:
                 self._messages, self._began = [], monotonic_ns()
                 self._captured = capture.Capture(_keep, self._messages)
                 capture.current.set(self._captured)
                 yield task, task is tasks[-1]
                 self._first = None
 
-    def _call(self, task: Row, is_last: bool) -> Any:
+    def _call(self, task: Given, is_last: bool) -> Any:
         step = self._step
         try:
-            params = step.parse(task["params"])
+            params = step.parse(task.params)
         except ValueError as error:
             raise PermanentError(
                 f"invalid params: {explain(error) if isinstance(error, ValidationError) else error}"
             ) from None
         if step.arguments == [0, 1, 2]:
             return step.handler(params, self._cache, is_last)
-        given = params, self._cache, is_last, Task(task["id"], task["key"], task["errors"] + 1)
+        given = params, self._cache, is_last, Task(task.id, task.key, task.errors + 1)
         return step.handler(*[given[place] for place in step.arguments])
 
-    def _end(self, task: Row, result: Any, error: BaseException | None) -> None:
+    def _end(self, task: Given, result: Any, error: BaseException | None) -> None:
         self._captured.close()
         if self.stopped:
             return None
@@ -138,15 +137,15 @@ class Batch(lines.Task):
             "error": failure.get("error", str(error) or None),
             "traceback": failure.get("metadata", {}).get("traceback"),
         }
-        if status != "skipped" and task["key"] is not None:
-            self._failed_keys.add(task["key"])
+        if status != "skipped" and task.key is not None:
+            self._failed_keys.add(task.key)
         return self.ended.append(self._outcome(task, status, None, detail))
 
-    def _outcome(self, task: Row, status: Any, value: bytes | None, detail: dict[str, Any]) -> Ended:
+    def _outcome(self, task: Given, status: Any, value: bytes | None, detail: dict[str, Any]) -> Ended:
         if self._messages:
             detail["messages"] = self._messages
         took = (monotonic_ns() - self._began) // 1000
-        return Ended(task["number"], task["errors"] + 1, status, took, value, encode(detail) if detail else None)
+        return Ended(task.number, task.errors + 1, status, took, value, encode(detail) if detail else None)
 
     def _close_cache(self) -> Iterator[Any]:
         """Closes what the cache holds, the newest first, and yields the closings that must be awaited."""

@@ -125,7 +125,7 @@ class PipelineRunner:
 
     async def _publish(self, claimed: Claimed, channel: str, ended: list[Ended]) -> list[Ended]:
         """The results become a tree of their own. Unless Kafka takes them all, none of the tasks has succeeded."""
-        keys, name = {task["number"]: task["key"] for task in claimed.tasks}, self._definition.name
+        keys, name = {task.number: task.key for task in claimed.tasks}, self._definition.name
         if not any(each.status == "done" for each in ended):
             return ended
         request = JobRequest(

@@ -33,9 +33,10 @@ create table anabranch.tasks (
     id text collate "C" not null,
     key text collate "C",
     primary key (pipeline, number),
-    unique (pipeline, id)
+    -- Not led by the pipeline: the planner takes one to have few tasks, and would walk them all by this index.
+    unique (id, pipeline)
 ) with (fillfactor = 45, autovacuum_vacuum_scale_factor = 0.02);
-create index tasks_line on anabranch.tasks (pipeline, key, open, place) where key is not null;
+create index tasks_line on anabranch.tasks (key, pipeline, open, place) where key is not null;
 create index tasks_open on anabranch.tasks (pipeline, number) where open;
 create index tasks_failed on anabranch.tasks (pipeline, key) where status = 'error';
 

@@ -43,6 +43,7 @@ for name, options in {
     "chained": {"order": "chain"},
     "lenient": {"on_error": "continue"},
     "by-hand": {"manual": True},
+    "scheduled": {"manual": True},
     "renamed": {},
 }.items():
     pipeline = app.pipeline(name, **options)
