@@ -39,6 +39,8 @@ Description = Annotated[str, StringConstraints(max_length=2000)]
 
 
 class CalendarNotFoundError(NotFoundError):
+    """No such calendar."""
+
     code = "calendar_not_found"
 
     def __init__(self, name: str) -> None:

@@ -9,30 +9,42 @@ class AnabranchError(Exception):
 
 
 class InvalidError(AnabranchError, ValueError):
+    """The request cannot be understood. The text names the field."""
+
     code = "invalid"
     http_status = 422
 
 
 class UnauthorizedError(AnabranchError):
+    """There is no credential, or it is unknown, expired or revoked."""
+
     code = "unauthorized"
     http_status = 401
 
 
 class ForbiddenError(AnabranchError):
+    """The caller's role or department does not allow it."""
+
     code = "forbidden"
     http_status = 403
 
 
 class KeyReusedError(InvalidError):
+    """The Idempotency-Key was used for another request."""
+
     code = "idempotency_key_reused"
 
 
 class NotFoundError(AnabranchError):
+    """It does not exist, or belongs to another department."""
+
     code = "not_found"
     http_status = 404
 
 
 class JobNotFoundError(NotFoundError):
+    """No such job. A finished tree is removed after the retention time."""
+
     code = "job_not_found"
 
     def __init__(self, job_id: object) -> None:
@@ -40,45 +52,65 @@ class JobNotFoundError(NotFoundError):
 
 
 class FlowNotFoundError(NotFoundError):
+    """No such flow: start a worker that has it, or register it."""
+
     code = "flow_not_found"
 
 
 class ReceiverNotFoundError(NotFoundError):
+    """No such receiver, or it was retired."""
+
     code = "receiver_not_found"
 
 
 class ConflictError(AnabranchError):
+    """It cannot be done in the present state. The text says why."""
+
     code = "conflict"
     http_status = 409
 
 
 class LeaseLostError(ConflictError):
+    """The caller no longer holds the work, and its report does not count."""
+
     code = "lease_lost"
 
 
 class CountChangedError(ConflictError):
+    """More jobs match than were counted. Nothing was changed."""
+
     code = "count_changed"
 
 
 class OvertakenError(ConflictError):
+    """A later message of the same key has been handled. Retry with `force` to overwrite it."""
+
     code = "overtaken"
 
 
 class DataExpiredError(AnabranchError):
+    """Kafka no longer has the data."""
+
     code = "data_expired"
     http_status = 410
 
 
 class TooLargeError(AnabranchError):
+    """A stated limit was passed. Nothing was changed."""
+
     code = "too_large"
     http_status = 413
 
 
 class NoReceiverError(ConflictError):
+    """The channel has no receiver."""
+
     code = "no_receiver"
 
 
 class BusyError(AnabranchError):
+    """Too much is going on: try again later."""
+
     code = "busy"
     http_status = 429
 

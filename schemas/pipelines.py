@@ -23,6 +23,8 @@ FetchSize = Annotated[int, Field(ge=1, le=100_000, description="The most tasks t
 
 
 class PipelineNotFoundError(NotFoundError):
+    """No such pipeline: start a worker that has it."""
+
     code = "pipeline_not_found"
 
     def __init__(self, name: str) -> None:
@@ -30,6 +32,8 @@ class PipelineNotFoundError(NotFoundError):
 
 
 class TaskNotFoundError(NotFoundError):
+    """No such task in the pipeline."""
+
     code = "task_not_found"
 
 

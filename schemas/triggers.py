@@ -28,6 +28,8 @@ _Identifier = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f]{1,130}$")
 
 
 class TriggerNotFoundError(NotFoundError):
+    """No such trigger."""
+
     code = "trigger_not_found"
 
     def __init__(self, name: str) -> None:

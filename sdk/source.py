@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Sequence
+from difflib import get_close_matches
 from typing import Any, Protocol, Self
 
 from ..schemas.errors import (
@@ -33,6 +34,10 @@ class Publisher(Protocol):
     def topic(self, channel: str) -> str: ...
 
     async def receivers(self, channel: str) -> list[str]: ...
+
+    async def channels(self) -> list[str]:
+        """Those that have a receiver."""
+        ...
 
     def send(self, records: Sequence[Record]) -> Awaitable[dict[int, str]]:
         """Resolves to the reason for each record, by its index, that Kafka did not acknowledge."""
@@ -73,6 +78,7 @@ class Source:
         self._origin = (ROOT, sources.root.encode()), (SOURCE, path.encode())
         self._topic = self._publisher.topic(channel)
         self._receivers: list[str] | None = None
+        self._advice = "start a worker that has one, or register one"
         self._buffer: list[Record] = []
         self._buffered_bytes = 0
         self._sending: asyncio.Task[None] | None = None
@@ -112,6 +118,9 @@ class Source:
 
     async def __aenter__(self) -> Self:
         receivers = await self._publisher.receivers(self.channel)
+        if not receivers:
+            for similar in get_close_matches(self.channel, await self._publisher.channels(), 1):
+                self._advice = f"did you mean {similar!r}?"
         if self._sources.ended:
             raise ConflictError(f"source {self.name!r} cannot open: its job's code has ended")
         if self.name in self._sources.opened:
@@ -140,7 +149,7 @@ class Source:
     def _refusal(self) -> AnabranchError:
         if self._receivers is None or self._closing:
             return ConflictError(f"source {self.name!r} is not open: publish inside its `with` block")
-        return self._failure or self._fail(NoReceiverError(f"channel {self.channel!r} has no receiver"))
+        return self._failure or self._fail(NoReceiverError(f"channel {self.channel!r} has no receiver: {self._advice}"))
 
     async def _send(self) -> None:
         while self._buffer:

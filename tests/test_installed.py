@@ -57,11 +57,11 @@ def test_without_the_local_extra_the_message_names_it():
     assert (result.returncode, "`local` extra" in result.stderr, "Traceback" in result.stderr) == (1, True, False)
 
 
-async def test_dev_keeps_its_data_and_leaves_no_process_even_after_a_kill(tmp_path):
-    env = tmp_path / "data" / "env"
+async def test_dev_keeps_its_data_reloads_and_leaves_no_process_even_after_a_kill(tmp_path):
+    env, apps = tmp_path / "data" / "env", shutil.copytree(APPS, tmp_path / "apps")
 
     async def start():
-        command = [*COMMAND, "dev", str(APPS / "main.py"), "--dir", str(env.parent), "--port", "0"]
+        command = [*COMMAND, "dev", str(apps / "main.py"), "--dir", str(env.parent), "--port", "0"]
         env.unlink(missing_ok=True)
         process = subprocess.Popen(command, env=os.environ | {"TEST_FOLDER": str(tmp_path)})
         await until(lambda: env.exists() or process.poll() is not None)
@@ -88,6 +88,13 @@ async def test_dev_keeps_its_data_and_leaves_no_process_even_after_a_kill(tmp_pa
         async with client:
             assert (await client.job(first.id)).status == "done"
             assert (await client.wait((await client.start("publish", {"messages": [{}]})).id, 90)).status == "done"
+
+            (apps / "main.py").write_text(f"{(APPS / 'main.py').read_text()}\napp.flow('added')(publish)\n")
+
+            async def has_the_new_flow():
+                return "added" in [flow.name for flow in await client.flows()]
+
+            await until(has_the_new_flow)
         assert await end(process, signal.SIGINT) == 0
     finally:
         process.kill()

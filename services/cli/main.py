@@ -15,7 +15,7 @@ import typer
 
 from ...schemas.defaults import DEFAULT_PORT
 from ...schemas.errors import AnabranchError
-from . import access, apply, calendars, jobs, pipelines, queues, triggers
+from . import access, apply, calendars, init, jobs, pipelines, queues, triggers
 
 cli = typer.Typer(
     help="Know whether every record reached every system.",
@@ -25,6 +25,7 @@ cli = typer.Typer(
     rich_markup_mode=None,
 )
 
+cli.command()(init.init)
 cli.add_typer(jobs.commands, name="jobs")
 cli.add_typer(pipelines.commands, name="pipelines")
 cli.add_typer(queues.commands, name="queues")
@@ -63,14 +64,19 @@ def dev(
     port: Port = DEFAULT_PORT,
     without: Annotated[str, typer.Option(help="Services to leave out, as in `rollup,dispatcher`.")] = "",
 ) -> None:
-    """Run local Kafka and PostgreSQL, every service, and a worker for APP."""
+    """Run local Kafka and PostgreSQL, every service, and a worker for APP that restarts when its code changes."""
     from ..local.deployment import deploy
 
     _unwind_on_signals(status=0)
     with deploy(folder, app, port, [name.strip() for name in without.split(",") if name.strip()]) as deployment:
         print(f"Anabranch is ready. This link signs in to the console:\n  {deployment.link}\nIn another shell:")
         print(f"  set -a; . {shlex.quote(str(folder / 'env'))}; set +a", flush=True)
-        deployment.watch()
+        if app is None:
+            deployment.watch()
+        else:
+            from ..local.reloading import run_and_reload
+
+            run_and_reload(deployment, app)
 
 
 @cli.command()

@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+import traceback
 from pathlib import Path
 
 from ...schemas.errors import SetupError
@@ -22,10 +23,11 @@ def load_app(reference: str) -> App:
     sys.path.insert(0, str(folder))
     try:
         module = importlib.import_module(location)
-    except ModuleNotFoundError as error:
-        if not f"{location}.".startswith(f"{error.name}."):
-            raise
-        raise SetupError(f"there is no module {location!r} in {folder} or on Python's path") from None
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and f"{location}.".startswith(f"{error.name}."):
+            raise SetupError(f"there is no module {location!r} in {folder} or on Python's path") from None
+        traceback.print_exception(type(error), error, error.__traceback__ and error.__traceback__.tb_next)
+        raise SetupError(f"{reference} failed to import: mend the error above, or install what it needs") from None
     apps = {key: value for key, value in vars(module).items() if isinstance(value, App)}
     if app := apps.get(name or (next(iter(apps)) if len(apps) == 1 else "app")):
         return app

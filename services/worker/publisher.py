@@ -46,6 +46,10 @@ class KafkaPublisher:
         """Read afresh each time: a receiver missing from a cached list would not be waited for."""
         return await self._lookups(channel)
 
+    async def channels(self) -> list[str]:
+        known = await persist("reading the receivers", lambda: receivers.current(self.database))
+        return sorted({each.channel for each in known})
+
     async def send(self, records: Sequence[Record]) -> Failures:
         try:
             return await self._data.send(records)

@@ -1,0 +1,49 @@
+"""The reference pages for the command line and for errors."""
+
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+import typer
+
+from ..schemas.errors import AnabranchError, ApiError
+from .cli.main import cli
+
+
+def commands_page() -> str:
+    return "\n".join(["# Commands", *_commands(typer.main.get_command(cli), "anabranch")]) + "\n"
+
+
+def errors_page() -> str:
+    lines = ["# Errors", "", "A problem's `code`, which is also that of the `AnabranchError` that the client raises."]
+    lines += ["", "| Code | HTTP | Meaning |", "| --- | --- | --- |"]
+    for error in sorted(_errors(AnabranchError), key=lambda error: (error.http_status, error.code)):
+        lines.append(f"| `{error.code}` | {error.http_status} | {' '.join((error.__doc__ or '').split())} |")
+    return "\n".join(lines) + "\n"
+
+
+def _errors(base: type[AnabranchError]) -> Iterator[type[AnabranchError]]:
+    for error in base.__subclasses__():
+        if "code" in vars(error) and error is not ApiError:
+            yield error
+        yield from _errors(error)
+
+
+def _commands(command: Any, path: str) -> Iterator[str]:
+    for name, each in sorted(getattr(command, "commands", {}).items()):
+        yield from _commands(each, f"{path} {name}")
+    if hasattr(command, "commands"):
+        return
+    shown = [each for each in command.params if not getattr(each, "hidden", False)]
+    arguments = [
+        each.name.upper() if each.required else f"[{each.name.upper()}]"
+        for each in shown
+        if each.param_type_name == "argument"
+    ]
+    yield from ("", f"## `{' '.join([path, *arguments])}`", "", inspect.cleandoc(command.help or ""), "")
+    for each in shown:
+        label = (
+            each.name.upper() if each.param_type_name == "argument" else " / ".join([*each.opts, *each.secondary_opts])
+        )
+        if each.help or each.param_type_name == "option":
+            yield f"- `{label}`" + (f": {each.help}" if each.help else "")

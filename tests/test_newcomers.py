@@ -1,0 +1,194 @@
+"""What a newcomer meets: the three example apps, the code in the docs, the starter, and errors that say what to do."""
+
+import asyncio
+import os
+import re
+import shlex
+import shutil
+import sqlite3
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer
+from support.system import System, until
+
+from anabranch.sdk import App, Job, Message
+from anabranch.sdk.testing import deliver, run_flow
+from anabranch.services.cli.main import cli
+from anabranch.services.local.deployment import COMMAND
+from anabranch.services.local.processes import free_ports
+
+PROJECT = Path(__file__).parent.parent
+PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+async def python(system, *arguments):
+    process = await asyncio.create_subprocess_exec(
+        sys.executable, *arguments, env=os.environ | system.variables, stdout=-1
+    )
+    output = (await process.communicate())[0].decode()
+    assert process.returncode == 0, output
+    return output
+
+
+async def succeeds(system, *arguments):
+    status, output, errors = await system.command(*arguments)
+    assert status == 0, errors
+    return output
+
+
+@pytest.fixture(scope="module")
+async def newcomers(servers, tmp_path_factory):
+    async with System.create(servers, tmp_path_factory.mktemp("newcomers"), "newcomers") as system:
+        await system.start("api", "rollup", "triggers")
+        yield system
+
+
+@pytest.fixture
+def example(tmp_path, monkeypatch):
+    """Copies an example into an empty folder, and goes there."""
+
+    def enter(name):
+        monkeypatch.chdir(shutil.copytree(PROJECT / "examples" / name, tmp_path / name))
+        return str(tmp_path / name / "app")
+
+    return enter
+
+
+async def test_the_registry_example(newcomers, example):
+    await newcomers.start(registry=example("registry"))
+    await succeeds(newcomers, "apply", "nightly.yaml", "--yes")
+    Path("billing.down").touch()
+    job = await newcomers.client.start("sync-registry", {"records": 4000})
+    await newcomers.job_when(job.id, lambda job: job.waiting_for == ["sources: 0 of 1", "billing: 0 of 4000"])
+    Path("billing.down").unlink()
+    assert (await newcomers.client.wait(job.id, 90)).error == "subjobs failed: 4 at crm"
+    Path("crm.lenient").touch()
+    assert (await succeeds(newcomers, "jobs", "retry", job.id, "--wait")).startswith("Retried 4.")
+    for system in "billing", "reporting", "crm":
+        assert sqlite3.connect(f"{system}.sqlite").execute("select count(*) from records").fetchone() == (4000,)
+    await newcomers.stop("registry")
+    await newcomers.client.retire_receiver("crm")
+
+
+async def test_the_invoices_example(newcomers, example):
+    await newcomers.start(payer=f"{example('invoices')} --group payers")
+    await succeeds(newcomers, "apply", "finance.yaml", "--yes")
+    Path("invoices.csv").write_text(await python(newcomers, "app.py", "1500"))
+    await succeeds(newcomers, "queues", "add", "invoices", "invoices.csv", "--reference", "Invoice")
+
+    async def report():
+        return (await newcomers.run("report")).result == {"paid": 1497, "disputed": 3, "open": 0}
+
+    await until(report)
+    await newcomers.client.delete_trigger("payments")
+    assert "last working day" in (await newcomers.client.trigger("month-end")).rule
+    await newcomers.stop("payer")
+
+
+async def test_the_orders_example(newcomers, example):
+    await newcomers.start(orders=example("orders"))
+    assert "2 passed" in await python(newcomers, "-m", "pytest")
+    assert await python(newcomers, "app.py") == "100 events registered\n"
+
+    async def finished():
+        return (await newcomers.client.pipeline("orders")).counts["done"] == 100
+
+    await until(finished)
+    placed, paid = [(await newcomers.client.task("orders", f"7-{kind}")).history[-1] for kind in ("placed", "paid")]
+    assert (placed.result, paid.result, placed.at <= paid.at) == (
+        "customer 7: +107 cents",
+        "customer 7: -107 cents",
+        True,
+    )
+    await newcomers.stop("orders")
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+async def test_the_python_in_the_docs_runs(newcomers, page, tmp_path, monkeypatch):
+    """A page's blocks make one module. A worker runs its `app`, and then its `main` and its tests are called."""
+    monkeypatch.chdir(tmp_path)
+    code = "\n\n".join(blocks(page, "python"))
+    Path("page.py").write_text(code)
+    await newcomers.client.put_queue("invoices")
+    await newcomers.client.add_resource("invoices", {"amount": 1})
+    if has_app := "App()" in code:
+        await newcomers.start(documented=str(tmp_path / "page"))
+    if "def test_" in code:
+        await python(newcomers, "-m", "pytest", "page.py")
+    elif "def main" in code:
+        await python(newcomers, "-c", "import asyncio, page; asyncio.run(page.main())")
+    else:
+        assert (await newcomers.run("sync")).status == "done"
+    if has_app:
+        await newcomers.stop("documented")
+    for receiver in await newcomers.client.receivers():
+        await newcomers.client.retire_receiver(receiver.name)
+
+
+def test_the_commands_in_the_docs_exist_with_their_options():
+    texts = [block for page in PAGES for block in blocks(page, "sh")]
+    texts += [file.read_text() for file in (PROJECT / "examples").glob("*/app.py")]
+    lines = re.findall(r"^ *anabranch (.*)", "\n".join(texts).replace("\\\n", ""), re.MULTILINE)
+    assert len(lines) > 30
+    for line in lines:
+        command, words = typer.main.get_command(cli), shlex.split(line, comments=True)
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        options = {name for each in command.params for name in (*each.opts, *each.secondary_opts)}
+        assert {word for word in words if word.startswith("--")} <= options, line
+
+
+def test_the_links_in_the_docs_lead_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), (page.name, target)
+
+
+def test_the_starter_passes_its_own_tests_and_is_never_overwritten(tmp_path):
+    init = [*COMMAND, "init", str(tmp_path / "new")]
+    subprocess.run(init, check=True)
+    assert (
+        "3 passed"
+        in subprocess.run([sys.executable, "-m", "pytest"], cwd=tmp_path / "new", capture_output=True, text=True).stdout
+    )
+    assert "would be overwritten" in subprocess.run(init, capture_output=True, text=True).stderr
+
+
+async def test_plain_handlers_that_publish_can_be_called_in_an_async_test():
+    app = App()
+
+    @app.flow("plain")
+    def plain(job: Job, count: int):
+        with job.source("s", channel="c") as source:
+            source.publish(count, key="k")
+
+    @app.receiver("batched", channel="c")
+    async def batched(messages: list[Message[int]]):
+        async with messages[0].source("nested", channel="d") as source:
+            await source.publish(messages[0].data + 1)
+        return [messages[0].attempt]
+
+    assert run_flow(app, "plain", count="3").published == [("c", "k", b"3")]
+    assert deliver(app, "batched", 3, attempt=2) == ([2], [("d", None, b"4")])
+
+
+async def test_errors_say_what_to_do_next(system, servers, tmp_path):
+    (tmp_path / "broken.py").write_text("import no_such_package\n")
+    unmigrated, closed = await servers.create_database("template0"), f"127.0.0.1:{free_ports(0)[0]}"
+    results = await asyncio.gather(
+        system.command("worker", str(tmp_path / "broken.py")),
+        system.command("serve", "api"),
+        system.command("serve", "rollup", ANABRANCH_DATABASE=unmigrated),
+        system.command("migrate", ANABRANCH_KAFKA=closed),
+    )
+    advice = "broken.py failed to import", "choose another --port", "run `anabranch migrate`", "anabranch doctor"
+    for (status, _, errors), wanted in zip(results, advice, strict=True):
+        assert (status, wanted in errors.splitlines()[-1], "typer" in errors) == (1, True, False), errors
+    assert "did you mean 'scripted'" in (await system.run("publish", messages=[{}], channel="scirpted")).error
