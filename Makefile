@@ -15,7 +15,7 @@ lint: install
 	$(BIN)/basedpyright
 
 bench: install
-	$(BIN)/python benchmarks/run.py
+	for each in run queues pipelines; do $(BIN)/python benchmarks/$$each.py || exit; done
 
 reference: install
 	$(BIN)/python -m anabranch.services.reference docs/reference

@@ -1,6 +1,7 @@
 """The app that is timed: default settings, and receivers that do nothing."""
 
 import asyncio
+import secrets
 
 from workload import RECEIVERS, payload
 
@@ -10,11 +11,15 @@ app = App()
 
 
 @app.flow("fan-out")
-async def fan_out(job: Job, sources: int, messages: int, channel: str = "wide") -> None:
+async def fan_out(
+    job: Job, sources: int, messages: int, channel: str = "wide", keys: int = 10**9, padding: int = 0
+) -> None:
+    filler = {"filler": secrets.token_hex(padding // 2)}
+
     async def publish(name: int) -> None:
         async with job.source(f"source-{name}", channel=channel) as source:
             for number in range(name * messages, (name + 1) * messages):
-                await source.publish(payload(number), key=str(number))
+                await source.publish(payload(number) | filler if padding else payload(number), key=number % keys)
 
     await asyncio.gather(*map(publish, range(sources)))
 
@@ -25,3 +30,8 @@ async def nothing(message: Message) -> None:
 
 for receiver in RECEIVERS:
     app.receiver(receiver, channel="wide")(nothing)
+
+
+@app.receiver("waits", channel="waits", concurrency=500)
+async def waits(message: Message) -> None:
+    await asyncio.sleep(0.02)

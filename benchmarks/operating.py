@@ -11,12 +11,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+import aiohttp
 import asyncpg
 import uvloop
+from ours import settle
 
 from anabranch.sdk import Client, JobInfo
 from anabranch.services.local.deployment import Deployment, deploy
-from anabranch.store.search import UNINDEXED
 
 
 async def run(client: Client, trees: int, **params: Any) -> list[JobInfo]:
@@ -36,7 +37,7 @@ async def milliseconds(call: Callable[[], Awaitable[object]], times: int = 5) ->
     return statistics.median(samples) * 1000
 
 
-async def time_lists(client: Client, database: str, subjobs: int) -> None:
+async def time_lists(client: Client, token: str, database: str, subjobs: int) -> None:
     """The rare things are the oldest, so that no filter finds them by luck."""
     [rare] = await run(client, 1, sources=1, messages=10, channel="rare")
     early = datetime.now(UTC)
@@ -44,9 +45,8 @@ async def time_lists(client: Client, database: str, subjobs: int) -> None:
     await run(client, subjobs // 300, sources=1, messages=1)
     middle = datetime.now(UTC)
     await run(client, subjobs * 4 // 5 // 3000, sources=10, messages=100)
+    await settle(database)
     connection = await asyncpg.connect(database)
-    while await connection.fetchval(f"select exists (select from anabranch.sources where longest = {UNINDEXED})"):
-        await asyncio.sleep(0.5)
     print(f"{await connection.fetchval('select count(*) from anabranch.receiver_jobs'):,} subjobs stored")
     await connection.close()
     [source, *_] = (await client.job_page(parent_id=huge.id)).items
@@ -74,10 +74,22 @@ async def time_lists(client: Client, database: str, subjobs: int) -> None:
         worst = max(worst, *times)
         print(f"{str(wanted)[:90]:90}" + "".join(f"{each:8.1f}" for each in times))
     print(f"The slowest list took {worst:.1f} ms (columns: any kind, sources, subjobs)")
-    page = f"{client.url}/jobs/{huge.id}"
-    print(
-        f"A tree of {sum(huge.counts.values()):,}: {await milliseconds(lambda: client.job(huge.id)):.1f} ms at {page}"
-    )
+    async with aiohttp.ClientSession(
+        client.url, headers={"Authorization": f"Bearer {token}"}, raise_for_status=True
+    ) as http:
+
+        async def load(page: str) -> None:
+            await (await http.get(page)).read()
+
+        print(f"The console's pages, with a tree of {sum(huge.counts.values()):,}:")
+        for page in (
+            "/",
+            "/jobs",
+            f"/jobs?open={huge.id}&root_id={huge.id}&kind=main",
+            f"/jobs/{huge.id}",
+            f"/jobs/{huge.id}?tab=monitoring",
+        ):
+            print(f"{page:90}{await milliseconds(lambda page=page: load(page)):8.1f}")
 
 
 async def time_controls(client: Client, folder: Path, backlog: int) -> None:
@@ -105,7 +117,7 @@ async def time_controls(client: Client, folder: Path, backlog: int) -> None:
 async def measure(deployment: Deployment, folder: Path, subjobs: int) -> None:
     url, token, _, database = deployment.variables.values()
     async with Client(url, token) as client:
-        await time_lists(client, database, subjobs)
+        await time_lists(client, token, database, subjobs)
         await time_controls(client, folder, subjobs // 50)
 
 

@@ -3,21 +3,31 @@
 import asyncio
 import statistics
 import time
+from datetime import UTC, datetime
 
 import asyncpg
 from workload import MESSAGES, RECEIVERS, SOURCES, SUBJOBS_PER_TREE
 
 from anabranch.sdk import Client
+from anabranch.store.search import UNINDEXED
 
 
 async def _run_trees(client: Client, trees: int, sources: int, messages: int) -> float:
     """Seconds from the first submit until the last root is final."""
-    began = time.perf_counter()
-    jobs = await asyncio.gather(
-        *(client.start("fan-out", {"sources": sources, "messages": messages}) for _ in range(trees))
-    )
-    ended = [await client.wait(job.id, 600) for job in jobs]
+    request, ids = {"flow": "fan-out", "params": {"sources": sources, "messages": messages}}, []
+    since, began = datetime.now(UTC), time.perf_counter()
+    for first in range(0, trees, 100):  # BullMQ is given a hundred at a time too.
+        ids += await client.start_many([request] * min(100, trees - first))
+    ended = [await client.wait(ids[-1], 600)]
+    # Trees move from `new` to `running`, so in this order none is missed.
+    for status in ("new", "running") if trees > 1 else ():
+        while waiting := (await client.job_page(kind="main", flow="fan-out", status=status, limit=1)).items:
+            await client.wait(waiting[0].id, 600)
     seconds = time.perf_counter() - began
+    if trees > 1:
+        ended = [job async for job in client.jobs(kind="main", flow="fan-out", since=since)]
+    if len(ended) != trees:
+        raise RuntimeError(f"{len(ended)} trees ended, and not {trees}")
     for job in ended:
         if (job.status, job.counts["done"]) != ("done", sources * (1 + messages * len(RECEIVERS))):
             raise RuntimeError(f"a tree ended wrong: {job}")
@@ -37,7 +47,27 @@ async def wide_fan_out(client: Client, database: str, subjobs: int) -> float:
     return trees * SUBJOBS_PER_TREE / seconds
 
 
-async def idle_latency(client: Client, samples: int = 100) -> float:
+async def small_trees(client: Client, trees: int) -> float:
+    """Trees of one message, per second."""
+    return trees / await _run_trees(client, trees, 1, 1)
+
+
+async def waiting_handlers(client: Client, messages: int) -> float:
+    began = time.perf_counter()
+    job = await client.start("fan-out", {"sources": 1, "messages": messages, "channel": "waits", "keys": 1000})
+    return ((await client.wait(job.id)).counts["done"] - 1) / (time.perf_counter() - began)
+
+
+async def settle(database: str) -> None:
+    """Waits for what follows a run, the status records and the search index, so that the next is not charged for it."""
+    connection = await asyncpg.connect(database)
+    pending = f"select from anabranch.sources where longest = {UNINDEXED} and status <> 'running'"
+    while await connection.fetchval(f"select exists (select from anabranch.outbox) or exists ({pending})"):
+        await asyncio.sleep(0.1)
+    await connection.close()
+
+
+async def idle_latency(client: Client, samples: int = 40) -> float:
     """The median milliseconds for a tree of one message."""
     times = []
     for _ in range(samples):

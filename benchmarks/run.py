@@ -1,6 +1,7 @@
-"""Runs Anabranch and its peers in turn on one local Kafka and PostgreSQL, and prints the ratios."""
+"""Runs job trees on Anabranch and on its peers in turn, and prints each peer's figures and our ratio to them."""
 
 import argparse
+import asyncio
 import statistics
 from collections import defaultdict
 from pathlib import Path
@@ -8,43 +9,65 @@ from pathlib import Path
 import floor
 import ours
 import peer_pgqueuer
+import tree_peers
 import uvloop
 
 from anabranch.sdk import Client
 from anabranch.services.local.deployment import Deployment, deploy
 
-OURS = "Anabranch, wide fan-out"
+OURS = "Anabranch"
+TITLES = {"wide": "Wide fan-out, subjobs/s", "small": "Small trees, trees/s", "latency": "One small tree when idle, ms"}
 
 
-async def compare(deployment: Deployment, size: int, rounds: int) -> None:
+async def compare(deployment: Deployment, size: int, rounds: int, peers: list[str]) -> None:
     url, token, kafka, database = deployment.variables.values()
-    rates = defaultdict(list)
+    figures = {work: defaultdict(list) for work in TITLES}
+    waiting = []
     async with Client(url, token) as client:
         await ours.wide_fan_out(client, database, size // 5)  # The broker's JVM starts cold, for everyone.
-        latency = await ours.idle_latency(client)
         for number in range(1, rounds + 1):
-            rates[OURS].append(await ours.wide_fan_out(client, database, size))
+            found = {
+                OURS: {
+                    "latency": await ours.idle_latency(client),
+                    "small": await ours.small_trees(client, size // 60),
+                    "wide": await ours.wide_fan_out(client, database, size),
+                }
+            }
+            waiting.append(await ours.waiting_handlers(client, size // 3))
+            await ours.settle(database)
             whole, drain = await peer_pgqueuer.jobs_per_second(database, size // 3)
-            rates["PgQueuer, enqueue and drain"].append(whole)
-            rates["PgQueuer, drain alone"].append(drain)
-            rates["The bare loop"].append(await floor.subjobs_per_second(kafka, database, size))
-            print(f"round {number}: " + "; ".join(f"{name} {each[-1]:,.0f}/s" for name, each in rates.items()))
+            found |= {
+                "PgQueuer (flat), enqueue and drain": {"wide": whole},
+                "PgQueuer (flat), drain alone": {"wide": drain},
+            }
+            found["The bare loop"] = {"wide": await floor.subjobs_per_second(kafka, database, size)}
+            for peer in peers:
+                found[peer] = await asyncio.to_thread(tree_peers.run, deployment, peer)
+            for name, each in found.items():
+                for work, figure in each.items():
+                    figures[work][name].append(figure)
+            print(f"round {number} of {rounds} is over", flush=True)
 
-    print(f"\n{'':32}{'median per s':>14}{'ours / this':>14}   by round")
-    for name, each in rates.items():
-        ratios = [mine / theirs for mine, theirs in zip(rates[OURS], each, strict=True)]
-        by_round = " ".join(f"{ratio:.2f}" for ratio in ratios)
-        print(f"{name:32}{statistics.median(each):14,.0f}{statistics.median(ratios):14.2f}   {by_round}")
-    print(f"\nA tree of one message on an idle system: {latency:.1f} ms at the median")
+    for work, title in TITLES.items():
+        print(f"\n{title:38}{'median':>10}{'ours / this':>13}   by round")
+        for name, each in figures[work].items():
+            ratios = [mine / theirs for mine, theirs in zip(figures[work][OURS], each, strict=True)]
+            by_round = " ".join(f"{ratio:.2f}" for ratio in ratios)
+            print(f"{name:38}{statistics.median(each):10,.1f}{statistics.median(ratios):13.2f}   {by_round}")
+    rate = statistics.median(waiting)
+    print(f"\nHandlers that wait 20 ms, 500 at once, on 1,000 keys: {rate:,.0f}/s, {rate / 25_000:.0%} of the limit")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=int, default=300_000, help="subjobs per round")
+    parser.add_argument("--size", type=int, default=300_000, help="our subjobs per round")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--peers", nargs="*", default=list(tree_peers.PEERS), choices=list(tree_peers.PEERS))
     arguments = parser.parse_args()
-    with deploy(None, str(Path(__file__).with_name("fan_out_app.py"))) as deployment:
-        uvloop.run(compare(deployment, arguments.size, arguments.rounds))
+    if arguments.peers:
+        tree_peers.install()
+    with deploy(None, str(Path(__file__).with_name("fan_out_app.py")), quiet=True) as deployment:
+        uvloop.run(compare(deployment, arguments.size, arguments.rounds, arguments.peers))
 
 
 if __name__ == "__main__":

@@ -27,6 +27,10 @@ class JobRequest(Strict):
     metadata: dict[str, Any] = {}
 
 
+class Started(BaseModel):
+    ids: list[str] = Field(description="In the order of the requests.")
+
+
 class JobFilter(Query):
     root_id: str | None = None
     parent_id: str | None = None

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Any, Literal, Self
 
 from ..schemas.errors import AnabranchError, BusyError, UnreachableError
-from ..schemas.jobs import JobInfo, StatusChange
+from ..schemas.jobs import JobInfo, Started, StatusChange
 from ..schemas.operating import BulkResult, JobCount, LogEntry, RejectedRecord, Retried, Timings
 from ..schemas.paging import Page
 from .transport import Transport
@@ -43,6 +43,12 @@ class JobCalls(Transport):
         """Starts a main job. The options are the other fields of `JobRequest`, such as `priority` and `group`."""
         body = {"flow": flow, "params": params or {}, **options}
         return await self._ask(JobInfo, "POST", "jobs", body=body, idempotency_key=idempotency_key)
+
+    async def start_many(
+        self, requests: Sequence[Mapping[str, Any]], *, idempotency_key: str | None = None
+    ) -> list[str]:
+        """Starts up to 1,000 main jobs, all or none, and returns their ids. Each has the fields of `JobRequest`."""
+        return (await self._ask(Started, "POST", "jobs", "batch", body=requests, idempotency_key=idempotency_key)).ids
 
     async def job(self, job_id: str, *, wait: float = 0) -> JobInfo:
         """The job, once it is final or after `wait` seconds."""

@@ -14,7 +14,7 @@ from ..schemas.tree import PRESUMED, Outcome, Root
 from ..schemas.values import SECOND, encode
 from . import flows, trees
 from .database import Connection, Database, Row, hint
-from .idempotency import Key, Reply, once_each
+from .idempotency import Key, Reply, once, once_each
 from .nodes import transpose, unnest
 from .views import describe_root
 
@@ -72,6 +72,22 @@ async def start_jobs(database: Database, starts: Sequence[Start]) -> list[Reply]
 
     async with database.transaction() as connection:
         return await once_each(connection, [start.key for start in starts], create)
+
+
+async def start_together(database: Database, starts: Sequence[Start], key: Key | None) -> bytes:
+    """All of them or none. Returns `Started` as JSON."""
+
+    async def create() -> bytes:
+        ids: list[str] = []
+        for index, job in enumerate(await insert_jobs(connection, starts)):
+            if isinstance(job, AnabranchError):
+                job.args = (f"job {index}: {job}",)
+                raise job
+            ids.append(str(job[0].id))
+        return encode({"ids": ids})
+
+    async with database.transaction() as connection:
+        return await once(connection, key, create)
 
 
 async def create_jobs(connection: Connection, starts: Sequence[Start]) -> list[JobInfo | AnabranchError]:

@@ -72,6 +72,17 @@ async def test_one_idempotency_key_gives_one_job(client, robot):
     assert await refusal(client.start(robot, {"copies": 2}, idempotency_key=robot)) == "idempotency_key_reused"
 
 
+async def test_many_jobs_start_together_or_not_at_all(client, robot):
+    requests = [{"flow": robot, "params": {"copies": n}} for n in range(3)]
+    with pytest.raises(AnabranchError, match="job 3: there is no flow"):
+        await client.start_many([*requests, {"flow": "unheard-of"}])
+    ids = await client.start_many(requests, idempotency_key="three")
+    assert await client.start_many(requests, idempotency_key="three") == ids
+    assert {job.id: job.params["copies"] async for job in client.jobs(flow=robot)} == {
+        each: n for n, each in enumerate(ids)
+    }
+
+
 async def test_time_limits_and_retention_on_a_moved_clock(bare):
     await bare.start("api", "rollup", "dispatcher")
     client = bare.client

@@ -2,19 +2,19 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Body, Query, Response
 
 from ...schemas.errors import DataExpiredError, InvalidError
 from ...schemas.ids import JobId
-from ...schemas.jobs import JobFilter, JobInfo, JobQuery, JobRequest
-from ...schemas.limits import BULK_JOBS, WAIT_SECONDS
+from ...schemas.jobs import JobFilter, JobInfo, JobQuery, JobRequest, Started
+from ...schemas.limits import BULK_JOBS, PAGE_ITEMS, WAIT_SECONDS
 from ...schemas.operating import JobCount, LogEntry, Timings
 from ...schemas.paging import Page
 from ...schemas.values import encode
 from ...store import logs
 from ...store.listing import list_ids, list_jobs
 from ...store.nodes import read_leaf
-from ...store.starts import Start
+from ...store.starts import Start, start_together
 from ...store.views import read_rows
 from ..controls import read_messages
 from .callers import Once, Paged, Reader, Starter
@@ -26,6 +26,15 @@ router = APIRouter(tags=["jobs"])
 @router.post("/jobs", status_code=201, response_model=JobInfo)
 async def start_job(state: State, caller: Starter, key: Once, request: JobRequest) -> Response:
     return Response(await state.start(Start(request, caller, key=key)), 201, media_type="application/json")
+
+
+@router.post("/jobs/batch", status_code=201, response_model=Started)
+async def start_many(
+    state: State, caller: Starter, key: Once, requests: Annotated[list[JobRequest], Body(max_length=PAGE_ITEMS)]
+) -> Response:
+    """All of them or, if one is refused, none."""
+    starts = [Start(request, caller) for request in requests]
+    return Response(await start_together(state.database, starts, key), 201, media_type="application/json")
 
 
 @router.get("/jobs")

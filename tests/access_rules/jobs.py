@@ -15,6 +15,10 @@ async def a_start(system, name):
     return "jobs", {"flow": name}
 
 
+async def many_starts(system, name):
+    return "jobs/batch", [(await a_start(system, name))[1]]
+
+
 async def a_publication(system, name):
     await system.client.put_receiver("access-reader", channel="access", department=OURS)
     job = await system.client.start(name, external=True, department=OURS)
@@ -47,6 +51,7 @@ def opened(job):
 
 RULES = [
     Rule("POST /jobs", REPORTERS, a_start),
+    Rule("POST /jobs/batch", REPORTERS, many_starts),
     Rule("GET /jobs", READERS, on_a_job("jobs?flow={name}"), lists=True),
     Rule("GET /jobs/count", READERS, on_a_job("jobs/count?flow={name}"), counts="count"),
     Rule("GET /jobs/{id}", READERS, on_a_job("jobs/{id}")),
