@@ -1,15 +1,34 @@
 """Settings, each read from the variable `ANABRANCH_<NAME>`."""
 
+import re
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
+from urllib.parse import unquote
 
-from pydantic import Field, ValidationError
+from pydantic import Field, FilePath, ValidationError, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from .defaults import DEFAULT_URL
 from .errors import SetupError
 from .limits import Name, Seconds
 from .values import explain
+
+_URL_PASSWORD = re.compile(r"://[^:/]*:(.+)@|[?&](?:ssl)?password=([^&]+)")
+
+_COMPANIONS = {
+    "database_direct": ["database_pooler"],
+    "kafka_ca_file": ["kafka_tls"],
+    "kafka_cert_file": ["kafka_tls", "kafka_key_file"],
+    "kafka_key_file": ["kafka_cert_file"],
+    "kafka_sasl": ["kafka_username", "kafka_password"],
+    "kafka_username": ["kafka_sasl"],
+    "kafka_password": ["kafka_sasl"],
+    "oidc_issuer": ["oidc_client_id", "oidc_client_secret"],
+}
+
+
+def variable(name: str) -> str:
+    return f"ANABRANCH_{name.upper()}"
 
 
 class Settings(BaseSettings):
@@ -19,6 +38,22 @@ class Settings(BaseSettings):
     token: str = Field(default="", repr=False, description="A client's token. The API takes its own as an admin's.")
     kafka: str = Field(default="", description="Kafka's bootstrap servers, as `host:port,host:port`.")
     database: str = Field(default="", repr=False, description="PostgreSQL's URL.")
+    database_pooler: bool = Field(default=False, description="That URL is a transaction pooler's, as PgBouncer is.")
+    database_direct: str = Field(
+        default="", repr=False, description="With a pooler: PostgreSQL's own URL, to hear of new work without polling."
+    )
+    database_connections: int = Field(default=10, ge=2, le=1000, description="The size of a process's pool.")
+    kafka_tls: bool = Field(default=False, description="Reach Kafka over TLS, and verify its certificate and name.")
+    kafka_ca_file: FilePath | None = Field(default=None, description="PEM authorities to trust, not the system's.")
+    kafka_cert_file: FilePath | None = Field(default=None, description="A PEM client certificate.")
+    kafka_key_file: FilePath | None = Field(default=None, description="That certificate's unencrypted PEM key.")
+    kafka_sasl: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = Field(
+        default=None, description="The SASL mechanism."
+    )
+    kafka_username: str = Field(default="", description="The SASL user.")
+    kafka_password: str = Field(default="", repr=False, description="The SASL password.")
+    manage_topics: bool = Field(default=True, description="Create and configure topics. If false, only check them.")
+    topics: str = Field(default="", description="Overrides for `topics.yaml`, as YAML or JSON of the same shape.")
     topic_prefix: Name = Field(
         default="anabranch", description="What the names of topics and consumer groups begin with."
     )
@@ -35,6 +70,41 @@ class Settings(BaseSettings):
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = Field(
         default="INFO", description="The least level to log."
     )
+    log_format: Literal["text", "json"] = Field(default="text", description="How log records are written.")
+    probe_port: int | None = Field(
+        default=None,
+        ge=1,
+        le=65_535,
+        description="A port for `/healthz`, `/readyz` and `/metrics`, with no credential.",
+    )
+    probe_host: str = Field(default="127.0.0.1", description="The address that this port listens on.")
+    stuck_seconds: Seconds = Field(
+        default=360, description="How long a loop may stand still before `/healthz` fails. Keep it above a rebalance."
+    )
+    otlp_endpoint: str = Field(
+        default="", pattern=r"^(https?://.+)?$", description="An OTLP/HTTP collector's base URL. It turns tracing on."
+    )
+    oidc_issuer: str = Field(
+        default="",
+        pattern=r"^(https://.+|http://(localhost|127\.0\.0\.1)([:/].*)?)?$",
+        description="An OpenID Connect issuer's HTTPS URL. It turns on single sign-on for the console.",
+    )
+    oidc_client_id: str = Field(default="", description="The console's client id there.")
+    oidc_client_secret: str = Field(default="", repr=False, description="That client's secret.")
+    oidc_claim: str = Field(default="email", description="The claim of the ID token that holds the user's name.")
+
+    @model_validator(mode="after")
+    def _check_companions(self) -> Self:
+        for name, companions in _COMPANIONS.items():
+            if getattr(self, name) and (missing := [each for each in companions if not getattr(self, each)]):
+                raise ValueError(f"{variable(name)} also needs {' and '.join(map(variable, missing))}")
+        return self
+
+    def secret_values(self) -> set[str]:
+        """What must never be shown."""
+        urls = self.database, self.database_direct
+        passwords = {each for url in urls for groups in _URL_PASSWORD.findall(url) for each in groups}
+        return {self.token, self.kafka_password, self.oidc_client_secret, *passwords, *map(unquote, passwords)} - {""}
 
     @classmethod
     def load(cls, *required: str) -> "Settings":
@@ -42,6 +112,6 @@ class Settings(BaseSettings):
             settings = cls()
         except ValidationError as error:
             raise SetupError(f"bad ANABRANCH_* variable: {explain(error)}") from None
-        if missing := [f"ANABRANCH_{name.upper()}" for name in required if not getattr(settings, name)]:
+        if missing := [variable(name) for name in required if not getattr(settings, name)]:
             raise SetupError(f"set {' and '.join(missing)} (`anabranch dev` writes a file `env` that has them)")
         return settings

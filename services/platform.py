@@ -8,6 +8,7 @@ import signal
 import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import uvloop
 
@@ -15,10 +16,15 @@ from ..schemas.access import Caller
 from ..schemas.flows import ReceiverSpec
 from ..schemas.settings import Settings
 from ..store import receivers
-from ..store.database import Database, connect
+from ..store.database import Database, connect_as
 from ..store.migrate import check_schema, migrate
 from ..streams.cluster import Cluster
+from ..streams.security import tls_context
 from ..streams.topics import migrate_topics, prepare_receiver
+from .observing import tracing
+from .observing.health import Health
+from .observing.logs import set_up_logging
+from .observing.probes import serve_probes
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,10 @@ class Platform:
     database: Database
     cluster: Cluster
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @cached_property
+    def health(self) -> Health:
+        return Health(self.database, self.cluster, self.stopping)
 
     async def register_receiver(self, caller: Caller, name: str, spec: ReceiverSpec) -> receivers.Registration:
         async def prepare() -> tuple[list[int], list[int]]:
@@ -39,6 +49,7 @@ class Platform:
         # The hot paths make many short-lived objects and no cycles, so the collector can run far less often.
         gc.freeze()
         gc.set_threshold(50_000, 20, 20)
+        self.health.started = True
         if self.settings.ready_file:
             self.settings.ready_file.touch()
 
@@ -47,7 +58,7 @@ def run_service(settings: Settings, service: Callable[[Platform], Awaitable[None
     """Runs a service until SIGINT or SIGTERM has let it drain. A second signal ends the process at once."""
 
     async def run() -> None:
-        async with connect(settings.database) as database:
+        async with connect_as(settings) as database:
             await check_schema(database)
             platform = Platform(settings, database, Cluster(settings))
 
@@ -58,21 +69,23 @@ def run_service(settings: Settings, service: Callable[[Platform], Awaitable[None
 
             for number in signal.SIGINT, signal.SIGTERM:
                 asyncio.get_running_loop().add_signal_handler(number, stop)
+            serve_probes(settings, platform.health)
             await service(platform)
+            tracing.flush()
             # A handler's thread cannot be stopped, and Python would wait for it.
             logging.shutdown()
             sys.stdout.flush()
             os._exit(0)
 
-    logging.basicConfig(level=settings.log_level, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    for chatty in "faust", "mode", "aiokafka":
-        logging.getLogger(chatty).setLevel(logging.INFO if settings.log_level == "DEBUG" else logging.ERROR)
+    tls_context(settings)  # An unusable certificate is refused now, and not at each attempt to connect.
+    set_up_logging(settings)
+    tracing.set_up(settings)
     uvloop.run(run())
 
 
 async def migrate_all(settings: Settings) -> list[str]:
     """Returns the names of the migrations it applied and the topics it made."""
-    async with connect(settings.database) as database:
+    async with connect_as(settings) as database:
         applied = await migrate(database)
         known = [(each.name, each.channel) for each in await receivers.current(database)]
     return applied + await asyncio.to_thread(migrate_topics, Cluster(settings), known)

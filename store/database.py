@@ -3,13 +3,14 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncGenerator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import asyncpg
 from asyncpg.pool import PoolConnectionProxy
 
 from ..schemas.errors import UnreachableError
+from ..schemas.settings import Settings
 from ..schemas.values import describe
 
 if TYPE_CHECKING:
@@ -37,8 +38,8 @@ _BEGIN = """
 
 
 class Database:
-    def __init__(self, url: str, pool: "asyncpg.Pool[Row]") -> None:
-        self.url, self._pool = url, pool
+    def __init__(self, url: str, pool: "asyncpg.Pool[Row]", hints_url: str) -> None:
+        self.url, self._pool, self.hints_url = url, pool, hints_url
 
     @asynccontextmanager
     async def connection(self) -> AsyncGenerator[Connection]:
@@ -80,17 +81,26 @@ class Database:
 
 
 @asynccontextmanager
-async def connect(url: str, size: int = 10) -> AsyncGenerator[Database]:
+async def connect(url: str, size: int = 10, *, pooler: bool = False, direct: str = "") -> AsyncGenerator[Database]:
     """Connections are opened as they are needed, so a service starts, and waits, while PostgreSQL is away."""
 
     async def keep(_: object) -> None:
         """Nothing here sets session state, so a released connection needs no round trip to reset it."""
 
-    pool = await asyncpg.create_pool(url, min_size=0, max_size=size, timeout=10, reset=keep)
+    # Behind a transaction pooler, the next transaction may get a session that never prepared the statement.
+    cached = 0 if pooler else 100
+    pool = await asyncpg.create_pool(
+        url, min_size=0, max_size=size, timeout=10, reset=keep, statement_cache_size=cached
+    )
     try:
-        yield Database(url, pool)
+        yield Database(url, pool, direct if pooler else url)
     finally:
         pool.terminate()
+
+
+def connect_as(settings: Settings, size: int | None = None) -> AbstractAsyncContextManager[Database]:
+    size = size or settings.database_connections
+    return connect(settings.database, size, pooler=settings.database_pooler, direct=settings.database_direct)
 
 
 async def hint(connection: Connection, name: Hint) -> None:
@@ -101,7 +111,7 @@ class Hints:
     """Wakes a loop when a transaction says that there is work. A hint may be lost, so a poll stands behind it."""
 
     def __init__(self, database: Database, name: Hint) -> None:
-        self._url, self._name, self._event = database.url, name, asyncio.Event()
+        self._url, self._name, self._event = database.hints_url, name, asyncio.Event()
 
     def wake(self, *_: object) -> None:
         self._event.set()
@@ -118,6 +128,8 @@ class Hints:
     async def listen(self) -> None:
         """Runs until the connection is lost."""
         lost = asyncio.Event()
+        if not self._url:  # LISTEN does not pass a transaction pooler, so the polls do it all.
+            await lost.wait()
         connection = await asyncpg.connect(self._url, timeout=10)
         try:
             connection.add_termination_listener(lambda _: lost.set())

@@ -38,7 +38,7 @@ _CLAIM = f"""
         order by ready.priority desc, ready.root limit $5
     )
     update anabranch.main_jobs set claims = claims + 1, robot = $1 from chosen where root = chosen
-    returning {trees.LOCKED_COLUMNS}, claims, params, priority, flow_version, scheduled, record_screen
+    returning {trees.LOCKED_COLUMNS}, claims, params, priority, flow_version, scheduled, record_screen, traceparent
 """
 _GRANT = """
     insert into anabranch.leases select *, $3, anabranch.clock() + $4 from unnest($1::bigint[], $2::integer[])

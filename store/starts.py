@@ -35,6 +35,7 @@ _GIVEN = {
     "record_screen": "boolean",
     "params": "bytea",
     "metadata": "bytea",
+    "traceparent": "text",
 }
 _INSERT = f"""
     insert into anabranch.main_jobs ({", ".join(_GIVEN)}, expires, deadline)
@@ -54,6 +55,7 @@ class Start(NamedTuple):
     key: Key | None = None
     standalone: bool = False
     """Its `flow` is only a label, even if a flow of that name is registered."""
+    traceparent: str | None = None
 
 
 def opening_report(root: RootRef, now: int, by: str, *, external: bool) -> RootReport:
@@ -137,6 +139,7 @@ def _row(start: Start, flow: Flow | None) -> tuple[Any, ...]:
         *(start.launch, start.scheduled, department, request.priority, request.external),
         *((None, None) if esb else (request.robot, request.group)),
         *(_micros(request.max_run_time), request.record_screen, encode(request.params), encode(request.metadata)),
+        start.traceparent,
         _micros(request.valid_for),
     )
 

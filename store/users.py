@@ -41,6 +41,10 @@ async def all_users(database: Database) -> list[User]:
     return [User(**row) for row in await database.fetch("select name, role, departments from anabranch.users")]
 
 
+async def exists(database: Database, name: str) -> bool:
+    return await database.fetchval("select exists (select from anabranch.users where name = $1)", name)
+
+
 async def delete_user(database: Database, name: str) -> None:
     if not await database.fetch("delete from anabranch.users where name = $1 returning 1", name):
         raise NotFoundError(f"there is no user {name!r}")

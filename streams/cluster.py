@@ -6,6 +6,7 @@ from typing import Any
 
 from ..schemas.errors import UnreachableError
 from ..schemas.settings import Settings
+from .security import librdkafka_security
 
 TIMEOUT_SECONDS = 15
 
@@ -38,7 +39,7 @@ class Cluster:
             "log_level": 4,
             "reconnect.backoff.max.ms": 2000,
             "allow.auto.create.topics": False,
-        }
+        } | librdkafka_security(self.settings)
 
     def consumer_config(self, group: str) -> dict[str, Any]:
         return self.client_config() | {

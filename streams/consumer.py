@@ -12,6 +12,7 @@ import confluent_kafka
 from confluent_kafka import KafkaException, TopicPartition
 
 from ..store.receivers import Registration
+from . import pulse
 from .cluster import TIMEOUT_SECONDS, Cluster
 from .window import Window
 
@@ -79,6 +80,7 @@ class GroupConsumer:
     async def _consume(self) -> None:
         polled = committed = self._hooks.clock()
         while True:
+            pulse.beat()
             await self._regulate()
             now = self._hooks.clock()
             if now - polled > self._cluster.settings.session_seconds * 500_000:

@@ -8,11 +8,14 @@ from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 import faust
+from faust.auth import Credentials, SASLCredentials, SSLCredentials
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 
 from ..schemas.records import Content
+from ..schemas.settings import Settings
 from .cluster import Cluster
+from .security import tls_context
 
 
 class Fetched(NamedTuple):
@@ -84,6 +87,14 @@ class _Transport(driver.Transport):
     Consumer = _Consumer
 
 
+def credentials(settings: Settings) -> Credentials | None:
+    context = tls_context(settings)
+    if not settings.kafka_sasl:
+        return context and SSLCredentials(context)
+    user, password = settings.kafka_username, settings.kafka_password
+    return SASLCredentials(username=user, password=password, ssl_context=context, mechanism=settings.kafka_sasl)
+
+
 async def run_stream(
     cluster: Cluster,
     folder: str,
@@ -95,6 +106,7 @@ async def run_stream(
     app = faust.App(
         cluster.name("rollup"),
         broker=[f"kafka://{server.strip()}" for server in cluster.settings.kafka.split(",")],
+        broker_credentials=credentials(cluster.settings),
         loop=asyncio.get_running_loop(),
         datadir=folder,
         store="memory://",

@@ -21,6 +21,7 @@ class Producer:
     def __init__(self, cluster: Cluster, timeout_seconds: float = 120) -> None:
         self._cluster = cluster
         self._config = cluster.client_config() | {
+            "acks": "all",
             "enable.idempotence": True,
             "partitioner": "murmur2_random",  # as Java producers hash
             "compression.type": "lz4",

@@ -6,6 +6,7 @@ from ..schemas.changes import unpack_changes
 from ..schemas.records import Content, Record
 from ..store import outbox
 from ..store.database import Database, Hints
+from . import pulse
 from .cluster import Cluster
 from .producer import Producer
 from .topics import count_partitions
@@ -20,6 +21,7 @@ async def relay(cluster: Cluster, database: Database, hints: Hints) -> None:
     producer = Producer(cluster, _SEND_SECONDS)
     try:
         while True:
+            pulse.beat()
             async with outbox.take(database) as entries:
                 if entries:
                     await _publish(cluster, producer, entries)

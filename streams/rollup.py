@@ -2,13 +2,16 @@
 
 import asyncio
 import tempfile
+import time
 from functools import partial
 
 from ..schemas.events import parse_events
 from ..store import intake
 from ..store.database import Database
+from . import pulse
 from .cluster import Cluster
 from .faust_driver import Fetched, run_stream
+from .meters import ROLLUP_DELAY
 from .supervision import persist
 
 _BATCH_BYTES = 1_000_000
@@ -27,7 +30,7 @@ class Rollup:
         with tempfile.TemporaryDirectory() as folder:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(run_stream(self._cluster, folder, self._read_offsets, self._enqueue))
-                tasks.create_task(self._write())
+                tasks.create_task(self._write(), name="the rollup's writer")
 
     async def _read_offsets(self) -> dict[int, int]:
         return await persist("reading the offsets", partial(intake.read_offsets, self._database, self._topic))
@@ -42,7 +45,9 @@ class Rollup:
 
     async def _write(self) -> None:
         while True:
+            pulse.rest()
             await self._arrived.wait()
+            pulse.beat()
             batch, self._waiting, self._bytes = self._waiting, [], 0
             self._arrived.clear()
             self._room.set()
@@ -50,5 +55,6 @@ class Rollup:
             if not await persist("the rollup", partial(intake.take_in, self._database, self._topic, records)):
                 # Faust drops buffered records when the group rebalances, and a database can be restored.
                 raise RuntimeError("the stream is ahead of the offsets in PostgreSQL, and starts again from them")
+            ROLLUP_DELAY.observe(max(time.time() - batch[0].timestamp / 1e6, 0))
             for record in batch:
                 record.ack()

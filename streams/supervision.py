@@ -9,6 +9,8 @@ from typing import TypeVar
 
 from ..schemas.errors import UnreachableError
 from ..schemas.retrying import backoff
+from . import pulse
+from .meters import FAILURES
 
 log = logging.getLogger("anabranch")
 Result = TypeVar("Result")
@@ -26,6 +28,8 @@ async def persist(what: str, attempt: Callable[[], Awaitable[Result]]) -> Result
             return await attempt()
         except Exception as error:
             failures = 1 if time.monotonic() - began > 30 else failures + 1
+            FAILURES.labels(what).inc()
+            pulse.renew()
             log.warning("%s failed and will be tried again: %s", what, error, exc_info=not _is_outage(error))
             await asyncio.sleep(min(backoff(0.1, failures), _LONGEST_PAUSE_SECONDS))
 
@@ -35,6 +39,7 @@ def every(seconds: float, step: Loop) -> Loop:
 
     async def loop() -> None:
         while True:
+            pulse.beat()
             if not await step():
                 await asyncio.sleep(seconds)
 
@@ -48,6 +53,7 @@ async def background(**loops: Loop) -> AsyncGenerator[None]:
     async def keep(name: str, loop: Loop) -> None:
         while True:
             await persist(name.replace("_", " "), loop)
+            pulse.rest()
             await asyncio.sleep(0.1)
 
     tasks = [asyncio.create_task(keep(name, loop), name=name) for name, loop in loops.items()]

@@ -6,11 +6,8 @@
 import time
 from collections.abc import Generator, Iterable
 from contextlib import contextmanager
-from functools import cache
-from pathlib import Path
 from typing import Any
 
-import yaml
 from confluent_kafka import ConsumerGroupTopicPartitions, IsolationLevel, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import (
     AdminClient,
@@ -21,44 +18,27 @@ from confluent_kafka.admin import (
     ResourceType,
 )
 from confluent_kafka.cimpl import NewTopic
-from pydantic import BaseModel
 
 from ..schemas.errors import SetupError
 from .cluster import TIMEOUT_SECONDS, Cluster
-
-_FILE = Path(__file__).parent.with_name("topics.yaml")
-_TEMPLATES = "data", "retry"
-
-
-class _Topic(BaseModel, extra="forbid"):
-    partitions: int | None = None
-    config: dict[str, str | int] = {}
-
-
-class _Definitions(BaseModel, extra="forbid"):
-    replication: int
-    topics: dict[str, _Topic]
-
-
-@cache
-def _definitions() -> _Definitions:
-    return _Definitions.model_validate(yaml.safe_load(_FILE.read_text()))
+from .definitions import definitions, wanted_topics
+from .security import tls_context
 
 
 def migrate_topics(cluster: Cluster, receivers: Iterable[tuple[str, str]]) -> list[str]:
     """Creates the missing topics, whose names it returns, and sets the config of all. It never adds partitions."""
-    with _admin(cluster) as admin:
-        shared = {cluster.name(key): key for key in _definitions().topics if key not in _TEMPLATES}
+    with admin_client(cluster) as admin:
+        shared = wanted_topics(cluster, [])
         before = set(admin.list_topics(timeout=TIMEOUT_SECONDS).topics)
         for topic, key in shared.items():
-            _ensure(admin, topic, key)
+            _ensure(admin, cluster, topic, key)
         for name, channel in receivers:
             _ensure_receiver(admin, cluster, name, channel)
-            shared |= {cluster.data(channel): "data", cluster.retry(name): "retry"}
+            shared |= wanted_topics(cluster, [(name, channel)])
         resources = [
-            ConfigResource(ResourceType.TOPIC, topic, incremental_configs=_config_entries(key))
+            ConfigResource(ResourceType.TOPIC, topic, incremental_configs=_config_entries(cluster, key))
             for topic, key in shared.items()
-            if topic in before
+            if topic in before and cluster.settings.manage_topics
         ]
         for altered in admin.incremental_alter_configs(resources).values() if resources else ():
             altered.result()
@@ -67,9 +47,9 @@ def migrate_topics(cluster: Cluster, receivers: Iterable[tuple[str, str]]) -> li
 
 def prepare_receiver(cluster: Cluster, name: str, channel: str) -> tuple[list[int], list[int]]:
     """Makes a receiver's topics, puts its group at their ends, and returns those: the channel's, the retries'."""
-    with _admin(cluster) as admin:
+    with admin_client(cluster) as admin:
         counts = _ensure_receiver(admin, cluster, name, channel)
-        data, retry = (_end_offsets(admin, topic, count) for topic, count in counts.items())
+        data, retry = (end_offsets(admin, topic, count) for topic, count in counts.items())
         starts = [
             TopicPartition(topic, partition, offset)
             for topic, offsets in zip(counts, (data, retry), strict=True)
@@ -82,7 +62,7 @@ def prepare_receiver(cluster: Cluster, name: str, channel: str) -> tuple[list[in
 
 
 def count_partitions(cluster: Cluster, topic: str) -> int:
-    with _admin(cluster) as admin:
+    with admin_client(cluster) as admin:
         found = admin.list_topics(topic, timeout=TIMEOUT_SECONDS).topics[topic]
     if not found.partitions:
         raise SetupError(f"Kafka has no topic {topic}: run `anabranch migrate`")
@@ -90,15 +70,22 @@ def count_partitions(cluster: Cluster, topic: str) -> int:
 
 
 @contextmanager
-def _admin(cluster: Cluster) -> Generator[Any]:
+def admin_client(cluster: Cluster) -> Generator[Any]:
+    causes: list[KafkaError] = []
+    tls_context(cluster.settings)  # Its error names the file at fault, and librdkafka's does not.
+    options: dict[str, Any] = {"socket.timeout.ms": TIMEOUT_SECONDS * 1000, "error_cb": causes.append}
+    admin = AdminClient(cluster.client_config() | options)
     try:
-        yield AdminClient(cluster.client_config() | {"socket.timeout.ms": TIMEOUT_SECONDS * 1000})
+        yield admin
     except KafkaException as error:
-        raise cluster.unreachable(error.args[0].str()) from error
+        # A refused password or certificate shows only as a timeout. The cause comes through the callback.
+        admin.poll(0)
+        told = [cause for cause in causes if cause.name() != "_ALL_BROKERS_DOWN"]
+        raise cluster.unreachable("; ".join(each.str() for each in (error.args[0], *told[-1:]))) from error
 
 
-def _config_entries(key: str) -> list[ConfigEntry]:
-    config = _definitions().topics[key].config
+def _config_entries(cluster: Cluster, key: str) -> list[ConfigEntry]:
+    config = definitions(cluster).topics[key].config
     return [
         ConfigEntry(name, str(value), incremental_operation=AlterConfigOpType.SET) for name, value in config.items()
     ]
@@ -106,21 +93,30 @@ def _config_entries(key: str) -> list[ConfigEntry]:
 
 def _ensure_receiver(admin: Any, cluster: Cluster, name: str, channel: str) -> dict[str, int]:
     data, retry = cluster.data(channel), cluster.retry(name)
-    partitions = _ensure(admin, data, "data")
-    return {data: partitions, retry: _ensure(admin, retry, "retry", partitions)}
+    partitions = _ensure(admin, cluster, data, "data")
+    return {data: partitions, retry: _ensure(admin, cluster, retry, "retry", partitions)}
 
 
-def _ensure(admin: Any, topic: str, key: str, partitions: int = 1) -> int:
+def _ensure(admin: Any, cluster: Cluster, topic: str, key: str, partitions: int = 1) -> int:
     """Returns how many partitions the topic has."""
-    metadata, definition = admin.list_topics(topic, timeout=TIMEOUT_SECONDS), _definitions().topics[key]
+    metadata, definition = admin.list_topics(topic, timeout=TIMEOUT_SECONDS), definitions(cluster).topics[key]
     if known := metadata.topics[topic].partitions:
         return len(known)
-    new = NewTopic(
-        topic,
+    if (refusal := metadata.topics[topic].error) and refusal.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+        raise SetupError(f"Kafka's ACLs do not let this user describe the topic {topic}")
+    partitions, replicas = (
         definition.partitions or partitions,
-        min(_definitions().replication, len(metadata.brokers)),
-        config={name: str(value) for name, value in definition.config.items()},
+        min(definitions(cluster).replication, len(metadata.brokers)),
     )
+    config = {name: str(value) for name, value in definition.config.items()}
+    # With `acks=all`, a write is then on two brokers, and one may still be away.
+    config = ({"min.insync.replicas": "2"} if replicas >= 3 else {}) | config
+    if not cluster.settings.manage_topics:
+        raise SetupError(
+            f"Kafka has no topic {topic}, and ANABRANCH_MANAGE_TOPICS is off: have it made with {partitions} "
+            f"partitions and {', '.join(f'{name}={value}' for name, value in config.items())}"
+        )
+    new = NewTopic(topic, partitions, replicas, config=config)
     try:
         admin.create_topics([new])[topic].result()
     except KafkaException as error:
@@ -134,7 +130,7 @@ def _ensure(admin: Any, topic: str, key: str, partitions: int = 1) -> int:
     return len(known)
 
 
-def _end_offsets(admin: Any, topic: str, partitions: int) -> list[int]:
+def end_offsets(admin: Any, topic: str, partitions: int) -> list[int]:
     wanted = {TopicPartition(topic, partition): OffsetSpec.latest() for partition in range(partitions)}
     deadline = time.monotonic() + TIMEOUT_SECONDS
     while True:

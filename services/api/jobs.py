@@ -17,6 +17,7 @@ from ...store.nodes import read_leaf
 from ...store.starts import Start, start_together
 from ...store.views import read_rows
 from ..controls import read_messages
+from ..observing.tracing import trace_headers
 from .callers import Once, Paged, Reader, Starter
 from .state import State
 
@@ -25,7 +26,8 @@ router = APIRouter(tags=["jobs"])
 
 @router.post("/jobs", status_code=201, response_model=JobInfo)
 async def start_job(state: State, caller: Starter, key: Once, request: JobRequest) -> Response:
-    return Response(await state.start(Start(request, caller, key=key)), 201, media_type="application/json")
+    start = Start(request, caller, key=key, traceparent=trace_headers().get("traceparent"))
+    return Response(await state.start(start), 201, media_type="application/json")
 
 
 @router.post("/jobs/batch", status_code=201, response_model=Started)

@@ -6,13 +6,17 @@ import socket
 from collections.abc import Generator
 
 import uvicorn
-from fastapi import FastAPI
+from fastapi import FastAPI, Response
+from prometheus_client import CONTENT_TYPE_LATEST
 
 from ...schemas.errors import SetupError
 from ...streams.supervision import background
 from ..console.main import add_console
+from ..observing.gauges import Gauges
+from ..observing.requests import Measured
 from ..platform import Platform
 from . import access, calendars, changes, controls, events, jobs, pipelines, queues, registry, robots, sharing, triggers
+from .callers import Admin
 from .gate import Gate
 from .problems import Problem, handle_errors
 from .state import ApiState, State
@@ -40,18 +44,26 @@ def create_api() -> FastAPI:
         api.include_router(routes.router, prefix="/api/v1", responses={"4XX": {"model": Problem}})
     api.add_api_route("/healthz", _alive, tags=["probes"])
     api.add_api_route("/readyz", _ready, tags=["probes"])
+    api.add_api_route("/metrics", _metrics, include_in_schema=False)
     add_console(api)
     api.add_middleware(Gate)
+    api.add_middleware(Measured)
     handle_errors(api)
     return api
 
 
-async def _alive() -> str:
+async def _metrics(state: State, _: Admin) -> Response:
+    """For admins, since it names things of every department."""
+    return Response(await state.platform.health.metrics(), media_type=CONTENT_TYPE_LATEST)
+
+
+async def _alive(state: State) -> str:
+    state.platform.health.check_alive()
     return "ok"
 
 
 async def _ready(state: State) -> str:
-    await state.database.now()
+    await state.platform.health.check_ready()
     return "ok"
 
 
@@ -67,6 +79,9 @@ async def run_api(platform: Platform, host: str, port: int) -> None:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         raise SetupError(f"cannot listen on {host}:{port} ({error.strerror}): choose another --port") from None
+    # Most of the API needs only PostgreSQL, and the console is wanted most when Kafka is away.
+    platform.health.needs_kafka = False
+    platform.health.gauges = Gauges(platform.database, platform.cluster).read
     api = create_api()
     api.state.shared = state = ApiState(platform)
     config = uvicorn.Config(

@@ -7,6 +7,7 @@ from ...schemas.ids import JobId
 from ...schemas.jobs import JobInfo
 from ...store.database import Database, Hints
 from ...store.views import read_jobs
+from ...streams import pulse
 
 _POLL_SECONDS = 1.0
 
@@ -34,6 +35,7 @@ class Waiters:
 
     async def run(self) -> None:
         while True:
+            pulse.beat()
             await self.hints.wait(_POLL_SECONDS)
             for job, info in (await read_jobs(self._database, list(self._waiting), only_final=True)).items():
                 for future in self._waiting.get(job, ()):

@@ -92,6 +92,17 @@ def migrate() -> None:
 
 
 @cli.command()
+def doctor() -> None:
+    """Check the set-up that the ANABRANCH_* variables describe, and say what is wrong. It changes nothing."""
+    import asyncio
+
+    from ...schemas.settings import Settings
+    from ..observing.doctor import report
+
+    raise typer.Exit(0 if asyncio.run(report(Settings.load("kafka", "database"))) else 1)
+
+
+@cli.command()
 def serve(
     service: Service,
     host: Annotated[str, typer.Option(help="The address that the API listens on.")] = "127.0.0.1",

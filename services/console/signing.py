@@ -12,8 +12,8 @@ router = APIRouter(include_in_schema=False)
 
 
 @router.get("/sign-in")
-async def sign_in_page(request: Request) -> Response:
-    return render(request, "sign_in")
+async def sign_in_page(state: State, request: Request) -> Response:
+    return render(request, "sign_in", single_sign_on=bool(state.platform.settings.oidc_issuer))
 
 
 @router.post("/sign-in")

@@ -14,6 +14,7 @@ from ...schemas.flows import Auth, Called
 from ...schemas.limits import BODY_BYTES
 from ...schemas.settings import Settings
 from ...schemas.values import clip, describe, encode
+from ..observing.tracing import trace_headers
 from ..secrets import read_secret
 
 
@@ -47,7 +48,7 @@ class Calls:
             async with self._session.post(
                 target.url or "",
                 data=body,
-                headers={**headers, **credential},
+                headers={**headers, **credential, **trace_headers()},
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(total=timeout, sock_connect=10),
             ) as response:

@@ -6,6 +6,7 @@ import time
 from ...schemas.values import SECOND
 from ...store import time_triggers
 from ...store.database import Database
+from ...streams import pulse
 
 _GAP_AT_START_SECONDS = 3
 _GAP_SECONDS = 30
@@ -23,6 +24,7 @@ class Clockwork:
     async def run(self) -> None:
         eager_until, read_in = 0.0, 0
         while True:
+            pulse.beat()
             presence = await time_triggers.note_presence(self._database, self._gap)
             self._gap, began = _GAP_SECONDS, time.monotonic()
             until_next_second = 1 - presence.now % SECOND / SECOND

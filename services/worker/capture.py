@@ -21,6 +21,10 @@ class Capture:
     def __init__(self, keep: Keep, subject: Any) -> None:
         self._keep, self._subject, self._lines, self._unfinished = keep, subject, 0, ""
 
+    @property
+    def subject(self) -> Any:
+        return self._subject
+
     def line(self, level: str, text: str) -> None:
         number, subject = self._lines, self._subject
         self._lines += 1

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from ...schemas.settings import Settings
 from ...store import leases, task_batches
-from ...store.database import connect
+from ...store.database import connect_as
 from ...streams.supervision import background, every
 from .clock import Clock
 from .jobs import JobRunner
@@ -25,7 +25,7 @@ def heartbeats(
     main, own, stop = asyncio.get_running_loop(), asyncio.new_event_loop(), asyncio.Event()
 
     async def run() -> None:
-        async with connect(settings.database, 1) as database:
+        async with connect_as(settings, 1) as database:
             due = 0.0
 
             async def beat() -> None:

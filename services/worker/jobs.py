@@ -11,8 +11,11 @@ from ...store import leases
 from ...store.database import Hints
 from ...store.leases import Claim, Ending
 from ...store.robots import Robot
+from ...streams import pulse
 from ...streams.batching import Batcher
 from ...streams.supervision import persist
+from ..observing import logs
+from ..observing.tracing import traced_runs
 from ..platform import Platform
 from .threads import Stopped
 
@@ -56,7 +59,7 @@ class JobRunner:
     def __init__(
         self, platform: Platform, robot: Robot, slots: int, execute: Callable[[Run], Awaitable[Ending]]
     ) -> None:
-        self.robot, self._slots, self._execute = robot, slots, execute
+        self.robot, self._slots, self._execute = robot, slots, traced_runs(execute)
         self._database, self._lease_seconds = platform.database, platform.settings.lease_seconds
         self._finish = Batcher[Ending, bool](lambda endings: persist("finishing jobs", partial(self._end, endings)))
         self._running: dict[RootRef, Run] = {}
@@ -70,6 +73,7 @@ class JobRunner:
 
     async def claim(self) -> None:
         while not self._draining:
+            pulse.beat()
             async with self._claiming:
                 claims: list[Claim] = []
                 if free := self._slots - len(self._running):
@@ -97,6 +101,7 @@ class JobRunner:
                     self.stop(self.held, f"robot {self.robot.name!r} was stopped while it ran")
 
     async def _run(self, run: Run) -> None:
+        logs.main_job.set(run.claim.root.id)
         try:
             if not await self._finish(await self._execute(run)):
                 log.info(

@@ -15,6 +15,7 @@ from ...store import task_batches
 from ...store.database import Hints
 from ...store.starts import Start, start_jobs
 from ...store.task_batches import Claimed, Ended, Progress
+from ...streams import pulse
 from ...streams.supervision import persist
 from .batches import Batch
 from .executor import Executor, Listener
@@ -53,6 +54,7 @@ class PipelineRunner:
 
     async def run(self) -> None:
         while True:
+            pulse.beat()
             async with self._cycling:
                 pause = await self._cycle()
             await self.hints.wait(min(pause, _SAVE_SECONDS if self._batches else _IDLE_SECONDS))

@@ -14,6 +14,7 @@ from ...streams.cluster import Cluster
 from ...streams.producer import Failures, Producer
 from ...streams.reporter import EncodedEvent, Reporter
 from ...streams.supervision import persist
+from ..observing.tracing import with_context
 from ..platform import Platform
 from .clock import Clock
 
@@ -52,7 +53,7 @@ class KafkaPublisher:
 
     async def send(self, records: Sequence[Record]) -> Failures:
         try:
-            return await self._data.send(records)
+            return await self._data.send(with_context(records))
         except Exception as error:
             return dict.fromkeys(range(len(records)), str(error))
 

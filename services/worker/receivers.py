@@ -7,6 +7,7 @@ from collections.abc import Callable
 from ...store import receivers
 from ...store.receivers import Registration
 from ...streams.supervision import background, persist
+from ..observing.tracing import traced_handler
 from .aborts import Aborts
 from .publisher import KafkaPublisher
 from .receiving import Handling, ReceiverRunner
@@ -43,7 +44,8 @@ class Receivers:
                 self._tasks.add(task := asyncio.create_task(self._run(known.name, *self._running[key])))
                 task.add_done_callback(self._tasks.discard)
             if key in self._running:
-                self._running[key][0].update(known, handling, aborts_changed=news)
+                traced = handling._replace(handler=traced_handler(known.name, handling.handler))
+                self._running[key][0].update(known, traced, aborts_changed=news)
         for (name, _), (runner, _) in list(self._running.items()):
             if cause := runner.gate.breaker.cause:
                 await receivers.show_breaker(self._database, name, cause)

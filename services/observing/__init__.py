@@ -1,0 +1,1 @@
+"""Probes, metrics, logs, traces and the doctor."""

@@ -1,0 +1,60 @@
+"""Log records as text or JSON, with their job's id and without the settings' secrets."""
+
+import json
+import logging
+from contextvars import ContextVar
+from datetime import UTC, datetime
+
+from opentelemetry.trace import format_trace_id, get_current_span
+
+from ...schemas.ids import JobId
+from ...schemas.settings import Settings
+from ..worker import capture
+
+main_job: ContextVar[int | None] = ContextVar("main_job", default=None)
+
+
+def set_up_logging(settings: Settings) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter((_Json if settings.log_format == "json" else _Text)(settings))
+    logging.basicConfig(level=settings.log_level, handlers=[handler])
+    logging.captureWarnings(True)
+    for chatty in "faust", "mode", "aiokafka":
+        logging.getLogger(chatty).setLevel(logging.INFO if settings.log_level == "DEBUG" else logging.ERROR)
+
+
+def hide_secrets(text: str, secrets: set[str]) -> str:
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = text.replace(secret, "[secret]")
+    return text
+
+
+class _Text(logging.Formatter):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__("%(asctime)s %(levelname)s %(name)s: %(message)s")
+        self._secrets = settings.secret_values()
+
+    def format(self, record: logging.LogRecord) -> str:
+        return hide_secrets(super().format(record), self._secrets)
+
+
+class _Json(_Text):
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        entry = {"time": time, "level": record.levelname, "logger": record.name}
+        entry["message"] = hide_secrets(record.getMessage(), self._secrets)
+        if record.exc_info:
+            entry["exception"] = hide_secrets(self.formatException(record.exc_info), self._secrets)
+        if job := _current_job():
+            entry |= {"job_id": str(job), "root_id": str(JobId(job.root))}
+        if (span := get_current_span().get_span_context()).is_valid:
+            entry["trace_id"] = format_trace_id(span.trace_id)
+        return json.dumps(entry)
+
+
+def _current_job() -> JobId | None:
+    """A receiver's job is found through its capture, so that it pays for an id only when it logs."""
+    lines = capture.current.get()
+    if isinstance(job := getattr(lines and lines.subject, "id", None), JobId):
+        return job
+    return None if (root := main_job.get()) is None else JobId(root)
