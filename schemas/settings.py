@@ -75,7 +75,7 @@ class Settings(BaseSettings):
         default=None,
         ge=1,
         le=65_535,
-        description="A port for `/healthz`, `/readyz` and `/metrics`, with no credential.",
+        description="An internal port for probes and metrics. It asks for no credential.",
     )
     probe_host: str = Field(default="127.0.0.1", description="The address that this port listens on.")
     stuck_seconds: Seconds = Field(

@@ -60,7 +60,7 @@ _SERVICES = f"""
             select name from anabranch.flows join anabranch.flow_versions on (flow, version) = (name, active)
             where not esb
                 and exists (select from anabranch.main_jobs where flow = name and status in ('new', 'retry'))
-                and not exists (select from anabranch.robots where flows.name = any(robots.flows) and seen > {_NOW} - $1)
+                and not exists (select from anabranch.robots where flow = any(robots.flows) and seen > {_NOW} - $1)
             order by 1
         ) as flows_without_robot
 """

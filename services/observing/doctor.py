@@ -69,7 +69,7 @@ class Doctor:
             yield Finding("warning", f"{name} is off, so a crash can lose work that was acknowledged")
         if not database.hints_url:
             yield Finding(
-                "warning", "new work is found by polling: set ANABRANCH_DATABASE_DIRECT to hear of it at once"
+                "warning", "new work is found by polling: set ANABRANCH_DATABASE_DIRECT to hear of it"
             )
         elif not await diagnosis.hints_arrive(database):
             mend = "check ANABRANCH_DATABASE_DIRECT" if self._settings.database_pooler else _POOLER

@@ -1,0 +1,7 @@
+apiVersion: v2
+name: anabranch
+description: A job orchestrator for teams who run Kafka. It uses your own Kafka and PostgreSQL.
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+kubeVersion: ">=1.27.0-0"
