@@ -89,9 +89,7 @@ async def connect(url: str, size: int = 10, *, pooler: bool = False, direct: str
 
     # Behind a transaction pooler, the next transaction may get a session that never prepared the statement.
     cache = 0 if pooler else 100
-    pool = await asyncpg.create_pool(
-        url, min_size=0, max_size=size, timeout=10, reset=keep, statement_cache_size=cache
-    )
+    pool = await asyncpg.create_pool(url, min_size=0, max_size=size, timeout=10, reset=keep, statement_cache_size=cache)
     try:
         yield Database(url, pool, direct if pooler else url)
     finally:

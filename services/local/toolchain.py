@@ -45,14 +45,17 @@ class Toolchain:
 
 
 def ensure_toolchain() -> Toolchain:
-    cache = _cache()
-    cache.mkdir(parents=True, exist_ok=True)
-    tools = Toolchain(cache / "postgresql-18-java-25", cache / f"kafka-{KAFKA_VERSION}")
-    with (cache / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        _once(tools.programs, lambda: asyncio.run(_install_programs(tools)))
-        _once(tools.jars, lambda: _install_kafka(tools))
+    programs = ensure_programs("postgresql-18-java-25", PROGRAMS, "PostgreSQL and Java (about 200 MB)")
+    tools = Toolchain(programs, _cache() / f"kafka-{KAFKA_VERSION}")
+    _once(tools.jars, lambda: _install_kafka(tools))
     return tools
+
+
+def ensure_programs(name: str, packages: list[str], what: str) -> Path:
+    """The folder of that name in the cache, with these packages of conda-forge in it."""
+    folder = _cache() / name
+    _once(folder, lambda: asyncio.run(_install_programs(folder, packages, what)))
+    return folder
 
 
 def _cache() -> Path:
@@ -63,19 +66,21 @@ def _cache() -> Path:
 
 
 def _once(folder: Path, install: Callable[[], None]) -> None:
-    complete = folder / ".complete"
-    if not complete.exists():
-        install()
-        complete.touch()
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with (folder.parent / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (complete := folder / ".complete").exists():
+            install()
+            complete.touch()
 
 
-async def _install_programs(tools: Toolchain) -> None:
-    print(f"Fetching PostgreSQL and Java (about 200 MB, once) into {tools.programs.parent}", file=sys.stderr)
+async def _install_programs(folder: Path, wanted: list[str], what: str) -> None:
+    print(f"Fetching {what}, once, into {folder.parent}", file=sys.stderr)
     try:
-        packages = await rattler.solve(["conda-forge"], PROGRAMS, virtual_packages=rattler.VirtualPackage.detect())
-        await rattler.install(packages, tools.programs, cache_dir=tools.programs.parent / "packages")
+        packages = await rattler.solve(["conda-forge"], wanted, virtual_packages=rattler.VirtualPackage.detect())
+        await rattler.install(packages, folder, cache_dir=folder.parent / "packages")
     except Exception as error:
-        raise SetupError(f"could not fetch PostgreSQL and Java from conda-forge: {error}") from error
+        raise SetupError(f"could not fetch {what} from conda-forge: {error}") from error
 
 
 def _install_kafka(tools: Toolchain) -> None:

@@ -68,9 +68,7 @@ class Doctor:
         for name in await diagnosis.unsafe_settings(database):
             yield Finding("warning", f"{name} is off, so a crash can lose work that was acknowledged")
         if not database.hints_url:
-            yield Finding(
-                "warning", "new work is found by polling: set ANABRANCH_DATABASE_DIRECT to hear of it"
-            )
+            yield Finding("warning", "new work is found by polling: set ANABRANCH_DATABASE_DIRECT to hear of it")
         elif not await diagnosis.hints_arrive(database):
             mend = "check ANABRANCH_DATABASE_DIRECT" if self._settings.database_pooler else _POOLER
             yield Finding("FAILED", f"LISTEN hears nothing: {mend}")

@@ -1,0 +1,173 @@
+"""The chart against Helm, promtool, and a real kube-apiserver with etcd. There is no kubelet, so no pod runs."""
+
+import asyncio
+import contextlib
+import json
+import signal
+import ssl
+import subprocess
+
+import aiohttp
+import pytest
+from support.system import until
+
+from anabranch.services.local.processes import Processes, free_ports
+
+from .certificates import write_certificates
+from .tools import CHART, EXTRAS, LEAST, SCALING, helm, of_kind, program, queries, render
+
+EVERYTHING = EXTRAS | {
+    "kafka": {"tls": {"enabled": True, "caSecret": "authority", "clientSecret": "client"}},
+    "workers": {"scaled": {"app": "people:app", "autoscaling": SCALING}, "fixed": {"app": "a:b", "image": "own:1"}},
+}
+CUSTOM = {
+    "ServiceMonitor": "monitoring.coreos.com/v1",
+    "PrometheusRule": "monitoring.coreos.com/v1",
+    "ScaledObject": "keda.sh/v1alpha1",
+}
+KINDS = {kind.lower() + "s": f"apis/{version}" for kind, version in CUSTOM.items()} | {
+    "deployments": "apis/apps/v1",
+    "jobs": "apis/batch/v1",
+    "poddisruptionbudgets": "apis/policy/v1",
+    "ingresses": "apis/networking.k8s.io/v1",
+    "networkpolicies": "apis/networking.k8s.io/v1",
+    "services": "api/v1",
+    "configmaps": "api/v1",
+}
+
+
+def test_it_passes_lint():
+    for values in None, EVERYTHING:
+        done = helm("lint", "--strict", CHART, *LEAST, values=values)
+        assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"admin": {"existingSecret": ""}}, "existingSecret"),
+        ({"rollup": {"replicsa": 3}}, "replicsa"),
+        ({"workers": {"a": {"image": "own:1"}}}, "'app'"),
+        ({"kafka": {"sasl": {"mechanism": "PLAIN"}}}, "existingSecret"),
+        ({"workers": {"a": {"app": "a:b", "autoscaling": SCALING}}}, "keda.prometheusAddress"),
+        ({"oidc": {"issuer": "https://example.com", "clientId": "a", "existingSecret": "b"}}, "publicUrl"),
+    ],
+)
+def test_bad_values_are_refused(values, cause):
+    done = helm("template", CHART, *LEAST, values=values)
+    assert done.returncode and cause in done.stderr, done.stderr
+
+
+def test_prometheus_understands_every_query(tmp_path):
+    objects = render(EVERYTHING)
+    records = [{"record": f"query_{number}", "expr": query} for number, query in enumerate(queries(objects))]
+    groups = [*of_kind(objects, "PrometheusRule")[0]["spec"]["groups"], {"name": "all", "rules": records}]
+    (tmp_path / "rules").write_text(json.dumps({"groups": groups}))
+    subprocess.run([program("promtool"), "check", "rules", tmp_path / "rules"], check=True)
+
+
+@pytest.fixture
+async def kubernetes(tmp_path):
+    write_certificates(tmp_path)
+    store, peers, port = free_ports(0, 0, 0)
+    url, etcd = f"https://127.0.0.1:{port}", f"http://127.0.0.1:{store}"
+    (tmp_path / "tokens").write_text("test-token,admin,1,system:masters\n")
+    config = {
+        "clusters": [{"name": "it", "cluster": {"server": url, "certificate-authority": "ca.crt"}}],
+        "users": [{"name": "it", "user": {"token": "test-token"}}],
+        "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it", "namespace": "jobs"}}],
+    }
+    (tmp_path / "config").write_text(
+        json.dumps(config | {"apiVersion": "v1", "kind": "Config", "current-context": "it"})
+    )
+    commands = {
+        "etcd": f"--listen-client-urls {etcd} --advertise-client-urls {etcd} --listen-peer-urls http://127.0.0.1:{peers}",
+        "kube-apiserver": f"""--etcd-servers {etcd} --bind-address 127.0.0.1 --secure-port {port}
+            --advertise-address 127.0.0.1 --endpoint-reconciler-type none --service-cluster-ip-range 10.0.0.0/24
+            --tls-cert-file server.crt --tls-private-key-file server.key --token-auth-file tokens
+            --service-account-issuer test --service-account-key-file client.key
+            --service-account-signing-key-file client.key --authorization-mode RBAC""",
+    }
+    connector = aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=tmp_path / "ca.crt"))
+    async with aiohttp.ClientSession(url, connector=connector, headers={"Authorization": "Bearer test-token"}) as http:
+        with Processes() as processes:
+            for name, options in commands.items():
+                command = [await asyncio.to_thread(program, name), *options.split()]
+                server = processes.start(name, command, tmp_path / f"{name}.log", signal.SIGKILL, cwd=tmp_path)
+
+            async def call(method, path, body=None, **options):
+                async with http.request(method, path, json=body, **options) as response:
+                    return response.status, await response.text()
+
+            async def ready():
+                server.check()
+                with contextlib.suppress(aiohttp.ClientConnectionError):
+                    return (await call("GET", "/readyz"))[0] == 200
+
+            await until(ready)
+            yield call
+
+
+async def prepare_namespace(call):
+    """Restricted, with the operators' kinds. Their real schemas are not here, so these take any fields."""
+    labels = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")}
+    made = [await call("POST", "/api/v1/namespaces", {"metadata": {"name": "jobs", "labels": labels}})]
+    made.append(await call("POST", "/api/v1/namespaces/jobs/serviceaccounts", {"metadata": {"name": "default"}}))
+    for kind, where in CUSTOM.items():
+        (group, version), plural = where.split("/"), f"{kind.lower()}s"
+        schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+        spec = {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}}
+        spec["versions"] = [{"name": version, "served": True, "storage": True, "schema": schema}]
+        definition = {"metadata": {"name": f"{plural}.{group}"}, "spec": spec}
+        made.append(await call("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition))
+    assert {status for status, _ in made} == {201}, made
+
+
+async def test_it_is_installed_upgraded_and_removed_at_the_restricted_level(kubernetes, tmp_path):
+    cluster = "--kubeconfig", tmp_path / "config"
+    await prepare_namespace(kubernetes)
+
+    async def listed(plural):
+        return json.loads((await kubernetes("GET", f"/{KINDS[plural]}/namespaces/jobs/{plural}"))[1])["items"]
+
+    async def admit(template):
+        pod = {"metadata": template["metadata"] | {"name": "trial"}, "spec": template["spec"]}
+        return await kubernetes("POST", "/api/v1/namespaces/jobs/pods?dryRun=All&fieldValidation=Strict", pod)
+
+    async def apply(action, values):
+        """Runs Helm, and ends its hook as the Job controller would. Returns the Deployments during the hook."""
+        running = asyncio.create_task(asyncio.to_thread(helm, action, "jobs", CHART, *LEAST, *cluster, values=values))
+
+        async def hook():
+            assert not running.done(), running.result().stderr
+            return await listed("jobs")
+
+        [job] = await until(hook)
+        meanwhile, now = await listed("deployments"), job["metadata"]["creationTimestamp"]
+        conditions = [{"type": kind, "status": "True"} for kind in ("SuccessCriteriaMet", "Complete")]
+        job["status"] = {"startTime": now, "completionTime": now, "succeeded": 1, "conditions": conditions}
+        ended = await kubernetes("PUT", f"/apis/batch/v1/namespaces/jobs/jobs/{job['metadata']['name']}/status", job)
+        assert ended[0] == 200, ended
+        done = await running
+        assert (done.returncode, done.stderr) == (0, "")
+        for each in job, *await listed("deployments"):
+            status, reply = await admit(each["spec"]["template"])
+            assert status == 201, reply
+        return meanwhile
+
+    assert await apply("install", None) == []
+    before = await listed("deployments")
+    assert [each["spec"]["replicas"] for each in before] == [2] * 4
+    assert await apply("upgrade", EVERYTHING) == before
+    after = await listed("deployments")
+    assert [each["metadata"]["generation"] for each in after] == [2, 2, 2, 2, 1, 1]
+    assert [plural for plural in KINDS if not await listed(plural)] == ["jobs"]
+
+    template = after[0]["spec"]["template"]
+    del template["spec"]["containers"][0]["securityContext"]
+    status, reply = await admit(template)
+    assert (status, "violates PodSecurity" in reply) == (403, True)
+
+    done = await asyncio.to_thread(helm, "uninstall", "jobs", *cluster)
+    assert done.returncode == 0, done.stderr
+    assert [plural for plural in KINDS if await listed(plural)] == []

@@ -1,0 +1,135 @@
+"""Metrics, logs, traces and the doctor."""
+
+import json
+import re
+
+import aiohttp
+from prometheus_client.parser import text_string_to_metric_families
+from support.system import PATIENCE, TOKEN, until
+
+from anabranch.services.observing.gauges import GAUGES
+
+from .neighbours import CLIENT_SECRET
+from .secured import DATABASE_PASSWORD, KAFKA_PASSWORD
+from .tools import PROJECT, queries
+
+SECRETS = TOKEN, KAFKA_PASSWORD, DATABASE_PASSWORD, CLIENT_SECRET
+
+
+async def scrape(*pods):
+    texts = [(await pod.get("/metrics"))[1] for pod in pods]
+    assert not [secret for secret in SECRETS for text in texts if secret in text]
+    return [sample for text in texts for family in text_string_to_metric_families(text) for sample in family.samples]
+
+
+async def reaches(release, name, condition, **labels):
+    async def check():
+        samples = await scrape(release.pods["api"])
+        return any(each[:2] == (f"anabranch_{name}", labels) and condition(each.value) for each in samples)
+
+    await until(check)
+
+
+async def test_metrics_follow_the_work_and_have_all_that_the_chart_names(release):
+    client = release.client
+    await client.put_queue("invoices")
+    await client.add_resources("invoices", [{"value": 1}, {"value": 2}])
+    await client.register_task("posting", "refuse", key="stuck")
+    unwanted = await client.start("spread", group="nobody")
+    held = await client.start("spread", {"count": 7, "says": {"wait": "measured"}})
+    await reaches(release, "receiver_lag", lambda value: value == 7, receiver="store")
+    await reaches(release, "subjobs_waiting", lambda value: value == 7, receiver="store")
+    await reaches(release, "jobs_waiting", lambda value: value == 1, flow="spread")
+    await reaches(release, "jobs_oldest_waiting_seconds", lambda value: 0 < value < PATIENCE, flow="spread")
+    await reaches(release, "resources_waiting", lambda value: value == 2, queue="invoices")
+    await reaches(release, "blocked_keys", lambda value: value == 1, pipeline="posting")
+    release.open_gate("measured")
+    await client.abort(unwanted.id)
+    await client.wait(held.id, PATIENCE)
+    await reaches(release, "receiver_lag", lambda value: value == 0, receiver="store")
+    await reaches(release, "rollup_lag", lambda value: value == 0)
+    await reaches(release, "jobs_oldest_waiting_seconds", lambda value: value == 0, flow="spread")
+    await reaches(release, "subjobs_per_second", lambda value: value > 0, receiver="store")
+
+    samples = await scrape(*release.pods.values())
+    for query in queries(release.objects):
+        selected = re.findall(r"(\w+)\{(.*?)\}", query)
+        grouped = {label for labels in re.findall(r"by \((.*?)\)", query) for label in labels.split(", ")}
+        assert selected, query
+        for name, matchers in selected:
+            labels = grouped | set(re.findall(r"(\w+)=", matchers)) - {"namespace", "service"}
+            assert any(each.name == name and labels <= each.labels.keys() for each in samples), (name, query)
+    assert {f"anabranch_{name}" for name in GAUGES} <= {sample.name for sample in samples}
+    routes = {each.labels["route"] for each in samples if each.name == "anabranch_http_request_seconds_count"}
+    assert "/api/v1/jobs/{id}" in routes and not any(held.id in route for route in routes)
+
+
+def test_the_guide_lists_every_gauge():
+    guide = (PROJECT / "docs" / "operating.md").read_text()
+    assert [name for name in GAUGES if f"`{name}`" not in guide] == []
+
+
+async def test_metrics_on_the_public_port_are_for_admins(release):
+    await release.client.put_user("watcher", role="viewer")
+    viewer, url = (await release.client.create_token("watcher")).token, f"{release.pods['api'].url()}/metrics"
+    for token, status in {"": 401, viewer: 403, TOKEN: 200}.items():
+        async with aiohttp.request("GET", url, headers={"Authorization": f"Bearer {token}"}) as response:
+            assert (response.status, "anabranch_outbox_age" in await response.text()) == (status, status == 200)
+
+
+async def test_one_trace_and_json_logs_follow_a_job_and_hold_no_secret(release):
+    trace, caller = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
+    headers = {"Authorization": f"Bearer {TOKEN}", "traceparent": f"00-{trace}-{caller}-01"}
+    body = {"flow": "spread", "params": {"says": {"careless": ["ANABRANCH_KAFKA_PASSWORD", "ANABRANCH_DATABASE"]}}}
+    async with aiohttp.request("POST", f"{release.client.url}/api/v1/jobs", json=body, headers=headers) as response:
+        root = (await response.json())["id"]
+    await release.client.wait(root, PATIENCE)
+    [failed] = await release.jobs(root_id=root, kind="receiver", status="error")
+
+    spans = release.neighbours.spans
+    await until(lambda: len(spans) >= 4)
+    names = {span.span_id.hex(): span.name for span in spans} | {caller: "the caller"}
+    assert sorted((span.trace_id.hex(), span.name, names[span.parent_span_id.hex()]) for span in spans) == [
+        (trace, "POST /api/v1/jobs", "the caller"),
+        (trace, "flow spread", "POST /api/v1/jobs"),
+        (trace, "receiver archive", "flow spread"),
+        (trace, "receiver store", "flow spread"),
+    ]
+    assert [span.status.message for span in spans if span.name == "receiver store"] == ["PermanentError"]
+
+    text = "".join(pod.log.read_text() for pod in release.pods.values())
+    assert not [secret for secret in SECRETS if secret in text + str(spans)]
+    lines = [entry for entry in map(json.loads, text.splitlines()) if entry.get("root_id") == root]
+    assert [(entry["job_id"], entry["trace_id"], entry["level"]) for entry in lines] == [
+        (root, trace, "INFO"),
+        (failed.id, trace, "ERROR"),
+    ]
+    assert (lines[1]["message"].count("[secret]"), lines[1]["exception"]) == (2, "ValueError: [secret]")
+
+
+async def test_the_doctor_passes_a_sound_set_up(release):
+    status, output, errors = await release.command("doctor")
+    passed = {line.split()[1] for line in output.splitlines() if line.startswith("ok")}
+    assert (status, errors) == (0, ""), output
+    assert passed == {"PostgreSQL:", "Topics:", "Services:", "Secrets:", "API:", "OIDC:"}, output
+    assert "warning Kafka: it has 1 of the 3 brokers" in output
+
+
+async def test_the_doctor_names_each_fault(release, secured):
+    faults = {
+        "DATABASE_DIRECT": secured.database("bouncer"),
+        "TOPIC_PREFIX": "own.other",
+        "SECRETS": str(release.folder / "nowhere"),
+        "TOKEN": "not-the-token",
+        "OIDC_ISSUER": f"{release.neighbours.url}/elsewhere",
+    }
+    status, output, _ = await release.command("doctor", **{f"ANABRANCH_{name}": faults[name] for name in faults})
+    assert status == 1
+    for fault in [
+        "PostgreSQL: LISTEN hears nothing: check ANABRANCH_DATABASE_DIRECT",
+        "Topics: own.other.events is missing",
+        "Secrets: FileNotFoundError",
+        "API: the token is unknown",
+        "OIDC: the identity provider gave no JSON",
+    ]:
+        assert f"FAILED  {fault}" in output, output
