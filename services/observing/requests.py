@@ -10,6 +10,8 @@ from ...streams.meters import REQUESTS
 from ..api.gate import OPEN_PATHS
 from . import tracing
 
+_API = "/api/v1"
+
 
 class Measured:
     def __init__(self, app: ASGIApp) -> None:
@@ -24,6 +26,8 @@ class Measured:
         def note(status: int) -> None:
             # The route's pattern and never the path, which holds ids and can be anything.
             route = getattr(scope.get("route"), "path", "")
+            if route and scope["path"].startswith(_API):  # An included route does not know its prefix.
+                route = _API + route.removeprefix(_API)
             REQUESTS.labels(method, route, status).observe(time.perf_counter() - began)
             if span:
                 span.update_name(f"{method} {route}".strip())

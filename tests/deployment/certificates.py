@@ -10,7 +10,9 @@ def write_certificates(folder):
     authority.cert_pem.write_to_path(folder / "ca.crt")
     trustme.CA().cert_pem.write_to_path(folder / "stranger.crt")
     for party in "server", "client":
-        leaf = authority.issue_cert("127.0.0.1", common_name="anabranch" if party == "client" else party)
+        leaf = authority.issue_cert(
+            "127.0.0.1", common_name="anabranch" if party == "client" else party, key_type=trustme.KeyType.RSA
+        )
         # Kafka reads only PKCS #8.
         key = serialization.load_pem_private_key(leaf.private_key_pem.bytes(), None).private_bytes(
             serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()

@@ -124,8 +124,10 @@ class Secured:
             (data / name).chmod(0o600)
             os.chown(data / name, data.stat().st_uid, -1)
         admin = await asyncpg.connect(self.database("postgres"))
-        for statement in "alter system set ssl = on", "select pg_reload_conf()", "create database lent":
+        for statement in "alter system set ssl = on", "select pg_reload_conf()":
             await admin.execute(statement)
+        for name in "lent", "quiet":
+            await admin.execute(f"create database {name}")
         await admin.close()
         self.start_bouncer()
 

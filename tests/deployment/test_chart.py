@@ -1,20 +1,21 @@
-"""The chart against Helm, promtool, and a real kube-apiserver with etcd. There is no kubelet, so no pod runs."""
+"""The chart against Helm, and a real kube-apiserver with etcd. There is no kubelet, so no pod runs."""
 
 import asyncio
 import contextlib
 import json
 import signal
 import ssl
-import subprocess
+import sys
 
 import aiohttp
 import pytest
 from support.system import until
 
 from anabranch.services.local.processes import Processes, free_ports
+from anabranch.services.worker.loading import load_app
 
 from .certificates import write_certificates
-from .tools import CHART, EXTRAS, LEAST, SCALING, helm, of_kind, program, queries, render
+from .tools import CHART, EXTRAS, LEAST, PROJECT, SCALING, helm, program
 
 EVERYTHING = EXTRAS | {
     "kafka": {"tls": {"enabled": True, "caSecret": "authority", "clientSecret": "client"}},
@@ -58,12 +59,12 @@ def test_bad_values_are_refused(values, cause):
     assert done.returncode and cause in done.stderr, done.stderr
 
 
-def test_prometheus_understands_every_query(tmp_path):
-    objects = render(EVERYTHING)
-    records = [{"record": f"query_{number}", "expr": query} for number, query in enumerate(queries(objects))]
-    groups = [*of_kind(objects, "PrometheusRule")[0]["spec"]["groups"], {"name": "all", "rules": records}]
-    (tmp_path / "rules").write_text(json.dumps({"groups": groups}))
-    subprocess.run([program("promtool"), "check", "rules", tmp_path / "rules"], check=True)
+def test_the_example_images_command_finds_its_app(monkeypatch):
+    folder = PROJECT / "examples" / "image"
+    command, app = json.loads((folder / "Dockerfile").read_text().rpartition("CMD")[2])
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr("sys.path", sys.path.copy())
+    assert (command, list(load_app(app).flows)) == ("worker", ["sync"])
 
 
 @pytest.fixture

@@ -2,16 +2,22 @@
 
 import json
 import re
+import signal
 
 import aiohttp
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from support.system import PATIENCE, TOKEN, until
+from support.system import PATIENCE, TOKEN, move_clock, until
 
+from anabranch.services.local.processes import free_ports
 from anabranch.services.observing.gauges import GAUGES
+from anabranch.store import outbox, readings
+from anabranch.store.database import connect
+from anabranch.store.migrate import migrate
 
 from .neighbours import CLIENT_SECRET
-from .secured import DATABASE_PASSWORD, KAFKA_PASSWORD
-from .tools import PROJECT, queries
+from .secured import DATABASE_PASSWORD, KAFKA_PASSWORD, listens
+from .tools import PROJECT, of_kind, program, queries
 
 SECRETS = TOKEN, KAFKA_PASSWORD, DATABASE_PASSWORD, CLIENT_SECRET
 
@@ -30,7 +36,31 @@ async def reaches(release, name, condition, **labels):
     await until(check)
 
 
-async def test_metrics_follow_the_work_and_have_all_that_the_chart_names(release):
+@pytest.fixture
+def prometheus(release, tmp_path):
+    """A real one with the chart's alerts, which scrapes the pods under the labels that the operator would add."""
+    [rules], [port] = of_kind(release.objects, "PrometheusRule"), free_ports(0)
+    [service] = [each for each in of_kind(release.objects, "Service") if each["spec"].get("clusterIP") == "None"]
+    targets = [f"127.0.0.1:{pod.ports['internal']}" for pod in release.pods.values()]
+    pods = {"targets": targets, "labels": {"namespace": "default", "service": service["metadata"]["name"]}}
+    config = {"global": {"scrape_interval": "1s", "evaluation_interval": "1s"}, "rule_files": ["rules"]}
+    config["scrape_configs"] = [{"job_name": "pods", "static_configs": [pods]}]
+    (tmp_path / "prometheus.yml").write_text(json.dumps(config))
+    (tmp_path / "rules").write_text(json.dumps(rules["spec"]))
+    command = [program("prometheus"), f"--web.listen-address=127.0.0.1:{port}"]
+    server = release.processes.start("Prometheus", command, tmp_path / "log", signal.SIGKILL, cwd=tmp_path)
+    server.wait_until(lambda: listens(port))
+
+    async def ask(query):
+        async with aiohttp.request("GET", f"http://127.0.0.1:{port}/api/v1/query", params={"query": query}) as reply:
+            assert reply.status == 200, await reply.text()
+            return (await reply.json())["data"]["result"]
+
+    yield ask
+    release.processes.stop(server)
+
+
+async def test_metrics_follow_the_work_and_have_all_that_the_chart_names(release, prometheus):
     client = release.client
     await client.put_queue("invoices")
     await client.add_resources("invoices", [{"value": 1}, {"value": 2}])
@@ -62,6 +92,33 @@ async def test_metrics_follow_the_work_and_have_all_that_the_chart_names(release
     assert {f"anabranch_{name}" for name in GAUGES} <= {sample.name for sample in samples}
     routes = {each.labels["route"] for each in samples if each.name == "anabranch_http_request_seconds_count"}
     assert "/api/v1/jobs/{id}" in routes and not any(held.id in route for route in routes)
+
+    await until(lambda: prometheus('ALERTS{alertname="AnabranchKeysBlocked",pipeline="posting"}'))
+    alerts = [rule["expr"] for rule in of_kind(release.objects, "PrometheusRule")[0]["spec"]["groups"][0]["rules"]]
+    for query in queries(release.objects):
+        if query in alerts:
+            assert bool(await prometheus(query)) == ("blocked_keys" in query), query
+        else:
+            await until(lambda query=query: prometheus(query))
+
+
+async def test_the_outbox_ages_and_a_trigger_grows_late_while_no_service_runs(secured):
+    async def ages():
+        found = await readings.read(database)
+        return [found[name][0][1] for name in ("outbox_age_seconds", "trigger_lateness_seconds")]
+
+    async with connect(secured.database("postgres", "quiet")) as database:
+        await migrate(database)
+        assert await ages() == [0, 0]
+        async with database.transaction() as connection:
+            await outbox.add_changes(connection, b"")
+            await connection.execute("""
+                insert into anabranch.triggers (name, type, due, department, flow, flow_version, flow_department, spec)
+                values ('hourly', 'time', anabranch.clock() + 3600e6, 'default', 'sync', 1, 'default', '')
+            """)
+        assert (await ages())[1] == 0
+        await move_clock(database, 3 * 3600)
+        assert [round(seconds / 3600) for seconds in await ages()] == [3, 2]
 
 
 def test_the_guide_lists_every_gauge():

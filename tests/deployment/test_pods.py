@@ -66,7 +66,8 @@ async def _settled(client):
 
 
 async def test_liveness_fails_while_a_loop_is_stuck_and_a_draining_pod_is_not_ready(release):
-    pod = await release.pod("worker-main", ANABRANCH_STUCK_SECONDS="2").ready()
+    # With no direct URL, this one also shows that a robot finds its work by polling through the pooler.
+    pod = await release.pod("worker-main", ANABRANCH_STUCK_SECONDS="2", ANABRANCH_DATABASE_DIRECT="").ready()
     job = await release.client.start("freeze", robot=pod.name)
     await pod.answers("liveness", 503, "claiming")
     release.open_gate("thaw")

@@ -40,7 +40,7 @@ SCALING = {
 @cache
 def program(name):
     return str(
-        ensure_programs("kubernetes-1.34-helm-4", PACKAGES, "Helm, Kubernetes, etcd and promtool") / "bin" / name
+        ensure_programs("kubernetes-1.34-helm-4", PACKAGES, "Helm, Kubernetes, etcd and Prometheus") / "bin" / name
     )
 
 
