@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal, Self
 from urllib.parse import unquote
 
-from pydantic import Field, FilePath, ValidationError, model_validator
+from pydantic import Field, FilePath, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from .defaults import DEFAULT_URL
@@ -13,6 +13,8 @@ from .errors import SetupError
 from .limits import Name, Seconds
 from .values import explain
 
+_HOST = r"(\[[^\]]*\]|[^:,@/?#]*)(:\d+)?"
+_URL = re.compile(rf"postgres(ql)?://([^@/?#\[\]]*@)?{_HOST}(,{_HOST})*(/[^@?#]*)?(\?.*)?")
 _URL_PASSWORD = re.compile(r"://[^:/]*:(.+)@|[?&](?:ssl)?password=([^&]+)")
 
 _COMPANIONS = {
@@ -92,6 +94,14 @@ class Settings(BaseSettings):
     oidc_client_id: str = Field(default="", description="The console's client id there.")
     oidc_client_secret: str = Field(default="", repr=False, description="That client's secret.")
     oidc_claim: str = Field(default="email", description="The claim of the ID token that holds the user's name.")
+
+    @field_validator("database", "database_direct")
+    @classmethod
+    def _check_url(cls, url: str) -> str:
+        # The driver's own error would quote a part of the password.
+        if url and not _URL.fullmatch(url):
+            raise ValueError("it must be postgresql://USER:PASSWORD@HOST:PORT/NAME, with the password percent-encoded")
+        return url
 
     @model_validator(mode="after")
     def _check_companions(self) -> Self:

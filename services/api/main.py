@@ -20,6 +20,7 @@ from .callers import Admin
 from .gate import Gate
 from .problems import Problem, handle_errors
 from .state import ApiState, State
+from .waiting import Waiters
 
 _SHUTDOWN_SECONDS = 3
 _ROUTES = (
@@ -68,10 +69,17 @@ async def _ready(state: State) -> str:
 
 
 class _Server(uvicorn.Server):
+    waiters: Waiters
+
     @contextlib.contextmanager
     def capture_signals(self) -> Generator[None]:
         """Signals are the platform's."""
         yield
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        # Once no connection is kept alive, so that a released caller asks another copy.
+        asyncio.get_running_loop().call_soon(self.waiters.release)
+        await super().shutdown(sockets)
 
 
 async def run_api(platform: Platform, host: str, port: int) -> None:
@@ -89,6 +97,7 @@ async def run_api(platform: Platform, host: str, port: int) -> None:
     )
     config.timeout_graceful_shutdown = _SHUTDOWN_SECONDS
     server = _Server(config)
+    server.waiters = state.waiters
     async with background(
         waking_waiters=state.waiters.run,
         listening_for_changes=state.waiters.hints.listen,

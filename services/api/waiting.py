@@ -15,12 +15,12 @@ _POLL_SECONDS = 1.0
 class Waiters:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._waiting: dict[JobId, set[asyncio.Future[JobInfo]]] = {}
+        self._waiting: dict[JobId, set[asyncio.Future[JobInfo | None]]] = {}
         self.hints = Hints(database, "anabranch_changed")
 
     async def wait(self, job: JobId, seconds: float) -> JobInfo | None:
         """The job once it is final, or None when the time is up."""
-        future: asyncio.Future[JobInfo] = asyncio.get_running_loop().create_future()
+        future: asyncio.Future[JobInfo | None] = asyncio.get_running_loop().create_future()
         self._waiting.setdefault(job, set()).add(future)
         self.hints.wake()
         try:
@@ -32,6 +32,13 @@ class Waiters:
             if not self._waiting[job]:
                 del self._waiting[job]
         return None
+
+    def release(self) -> None:
+        """Ends every wait as if its time were up."""
+        for futures in self._waiting.values():
+            for future in futures:
+                if not future.done():
+                    future.set_result(None)
 
     async def run(self) -> None:
         while True:

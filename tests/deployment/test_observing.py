@@ -53,8 +53,8 @@ def prometheus(release, tmp_path):
 
     async def ask(query):
         async with aiohttp.request("GET", f"http://127.0.0.1:{port}/api/v1/query", params={"query": query}) as reply:
-            assert reply.status == 200, await reply.text()
-            return (await reply.json())["data"]["result"]
+            assert reply.status in (200, 503), await reply.text()
+            return None if reply.status == 503 else len((await reply.json())["data"]["result"])
 
     yield ask
     release.processes.stop(server)
@@ -95,11 +95,13 @@ async def test_metrics_follow_the_work_and_have_all_that_the_chart_names(release
 
     await until(lambda: prometheus('ALERTS{alertname="AnabranchKeysBlocked",pipeline="posting"}'))
     alerts = [rule["expr"] for rule in of_kind(release.objects, "PrometheusRule")[0]["spec"]["groups"][0]["rules"]]
-    for query in queries(release.objects):
-        if query in alerts:
-            assert bool(await prometheus(query)) == ("blocked_keys" in query), query
-        else:
-            await until(lambda query=query: prometheus(query))
+
+    async def as_expected():
+        """Every panel has data, and no alert is true but that one."""
+        wanted = {query: query not in alerts or "blocked_keys" in query for query in queries(release.objects)}
+        return {query: bool(await prometheus(query)) for query in wanted} == wanted
+
+    await until(as_expected)
 
 
 async def test_the_outbox_ages_and_a_trigger_grows_late_while_no_service_runs(secured):

@@ -35,6 +35,8 @@ async def test_a_rolling_restart_under_load_loses_nothing_and_repeats_no_handler
         await until(lambda: len(tasks) > seen + 1 or loading.done())
 
     await client.put_trigger("every-second", type="time", flow="spread", cron="* * * * * *", overlap="allow")
+    unwanted = await client.start("spread", group="nobody")
+    waiting = asyncio.create_task(client.job(unwanted.id, wait=300))
     loading = asyncio.create_task(load())
     for name, old in list(release.pods.items()):
         release.pods[name] = await release.pod(name).ready()
@@ -44,6 +46,8 @@ async def test_a_rolling_restart_under_load_loses_nothing_and_repeats_no_handler
     await load_goes_on()
     over.set()
     await loading
+    assert (await waiting).status == "new"
+    await client.abort(unwanted.id)
     await client.enable_trigger("every-second", False)
 
     firings = [firing async for firing in client.firings("every-second")]

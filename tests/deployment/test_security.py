@@ -103,6 +103,7 @@ async def test_postgresql_is_verified_over_tls(secured):
         ),
         ({"KAFKA_CA_FILE": __file__}, "also needs ANABRANCH_KAFKA_TLS"),
         ({"KAFKA_TLS": "true", "KAFKA_CA_FILE": "missing.crt"}, "kafka_ca_file: Path does not point to a file"),
+        ({"DATABASE": "postgresql://me:hidden/word@host/name"}, "^(?!.*hidden).*percent-encoded"),
         ({"OIDC_ISSUER": "http://example.com"}, "oidc_issuer"),
         ({"TOPICS": "topics: {evnts: {}}"}, "names 'evnts'"),
         ({"TOPICS": "topics: {data: {partitons: 2}}"}, "partitons"),
