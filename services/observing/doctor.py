@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack
 from typing import Literal, NamedTuple
 
 from ...schemas.errors import AnabranchError
-from ...schemas.settings import Settings
+from ...schemas.settings import Settings, variable
 from ...schemas.values import describe
 from ...sdk.client import Client
 from ...store import diagnosis, intake, readings, receivers
@@ -49,6 +50,10 @@ class Doctor:
 
     async def examine(self) -> AsyncIterator[tuple[str, Finding]]:
         """A check leaves out what depends on an earlier one that failed."""
+        known = {*map(variable, Settings.model_fields), variable("cache")}
+        for name in sorted(os.environ.keys() - known):
+            if name.startswith(variable("")):
+                yield "Settings", Finding("warning", f"{name} is not a setting, and has no effect")
         checks = {"PostgreSQL": self._postgresql, "Kafka": self._broker, "Topics": self._topics}
         checks |= {"Services": self._services, "Secrets": self._secrets, "API": self._api, "OIDC": self._oidc}
         async with self._closing:

@@ -179,11 +179,13 @@ async def test_the_doctor_names_each_fault(release, secured):
         "DATABASE_DIRECT": secured.database("bouncer"),
         "TOPIC_PREFIX": "own.other",
         "SECRETS": str(release.folder / "nowhere"),
+        "KAFKA_PASWORD": "misspelt",
         "TOKEN": "not-the-token",
         "OIDC_ISSUER": f"{release.neighbours.url}/elsewhere",
     }
     status, output, _ = await release.command("doctor", **{f"ANABRANCH_{name}": faults[name] for name in faults})
     assert status == 1
+    assert re.findall(r"warning Settings: (\w+) is not a setting", output) == ["ANABRANCH_KAFKA_PASWORD"]
     for fault in [
         "PostgreSQL: LISTEN hears nothing: check ANABRANCH_DATABASE_DIRECT",
         "Topics: own.other.events is missing",
