@@ -2,6 +2,7 @@
 
 import json
 import logging
+import threading
 from contextvars import ContextVar
 from datetime import UTC, datetime
 
@@ -19,8 +20,14 @@ def set_up_logging(settings: Settings) -> None:
     handler.setFormatter((_Json if settings.log_format == "json" else _Text)(settings))
     logging.basicConfig(level=settings.log_level, handlers=[handler])
     logging.captureWarnings(True)
+    threading.excepthook = _log_failed_thread
     for chatty in "faust", "mode", "aiokafka":
         logging.getLogger(chatty).setLevel(logging.INFO if settings.log_level == "DEBUG" else logging.ERROR)
+
+
+def _log_failed_thread(failure: threading.ExceptHookArgs) -> None:
+    name = failure.thread and failure.thread.name
+    logging.getLogger("anabranch").error("thread %s failed", name, exc_info=failure.exc_value)
 
 
 def hide_secrets(text: str, secrets: set[str]) -> str:

@@ -34,16 +34,23 @@ async def test_a_rolling_restart_under_load_loses_nothing_and_repeats_no_handler
         seen = len(tasks)
         await until(lambda: len(tasks) > seen + 1 or loading.done())
 
+    async def fired_twice():
+        return len([firing async for firing in client.firings("every-second")]) > 1
+
+    async def roll(name):
+        old, release.pods[name] = release.pods[name], await release.pod(name).ready()
+        release.route_to(release.pods["api"])
+        await load_goes_on()
+        await old.terminate()
+
     await client.put_trigger("every-second", type="time", flow="spread", cron="* * * * * *", overlap="allow")
     unwanted = await client.start("spread", group="nobody")
     waiting = asyncio.create_task(client.job(unwanted.id, wait=300))
     loading = asyncio.create_task(load())
-    for name, old in list(release.pods.items()):
-        release.pods[name] = await release.pod(name).ready()
-        release.route_to(release.pods["api"])
-        await load_goes_on()
-        await old.terminate()
     await load_goes_on()
+    await asyncio.gather(*map(roll, release.pods))  # An upgrade rolls every Deployment at once.
+    await load_goes_on()
+    await until(fired_twice)
     over.set()
     await loading
     assert (await waiting).status == "new"
@@ -52,7 +59,7 @@ async def test_a_rolling_restart_under_load_loses_nothing_and_repeats_no_handler
 
     firings = [firing async for firing in client.firings("every-second")]
     moments = sorted(firing.scheduled_at.timestamp() for firing in firings)
-    assert len(moments) > 1 and {later - earlier for earlier, later in itertools.pairwise(moments)} == {1}
+    assert {later - earlier for earlier, later in itertools.pairwise(moments)} == {1}
     sizes = dict.fromkeys(roots, 20) | {root: 1 for firing in firings for root in firing.job_ids}
     assert len(sizes) == len(roots) + len(firings)
     assert {(await client.wait(root, PATIENCE)).status for root in sizes} == {"done"}
