@@ -5,25 +5,14 @@ import sys
 from pathlib import Path
 
 from ..schemas.contract import asyncapi, json_schemas
-from ..schemas.settings import Settings, variable
 from .api.main import create_api
+from .reference_pages import commands_page, errors_page, settings_page
 
 
 def reference_files() -> dict[str, str]:
     documents = json_schemas() | {"asyncapi.json": asyncapi(), "openapi.json": create_api().openapi()}
     files = {name: f"{json.dumps(document, indent=1)}\n" for name, document in documents.items()}
-    return files | {"settings.md": _settings_page()}
-
-
-def _settings_page() -> str:
-    lines = ["# Settings", "", "Every service reads these variables.", "", "| Variable | Default | Meaning |"]
-    lines.append("| --- | --- | --- |")
-    for name, field in Settings.model_json_schema()["properties"].items():
-        default = "" if field["default"] in (None, "") else f"`{json.dumps(field['default']).strip(chr(34))}`"
-        choices = [f"`{choice}`" for kind in field.get("anyOf", [field]) for choice in kind.get("enum", ())]
-        meaning = field["description"] + (f" One of {', '.join(choices)}." if choices else "")
-        lines.append(f"| `{variable(name)}` | {default} | {meaning} |")
-    return "\n".join(lines) + "\n"
+    return files | {"settings.md": settings_page(), "commands.md": commands_page(), "errors.md": errors_page()}
 
 
 if __name__ == "__main__":

@@ -1,13 +1,26 @@
-"""The reference pages for the command line and for errors."""
+"""The reference pages for settings, for the command line and for errors."""
 
 import inspect
+import json
 from collections.abc import Iterator
 from typing import Any
 
 import typer
 
 from ..schemas.errors import AnabranchError, ApiError
+from ..schemas.settings import Settings, variable
 from .cli.main import cli
+
+
+def settings_page() -> str:
+    lines = ["# Settings", "", "Every service reads these variables.", "", "| Variable | Default | Meaning |"]
+    lines.append("| --- | --- | --- |")
+    for name, field in Settings.model_json_schema()["properties"].items():
+        default = "" if field["default"] in (None, "") else f"`{json.dumps(field['default']).strip(chr(34))}`"
+        choices = [f"`{choice}`" for kind in field.get("anyOf", [field]) for choice in kind.get("enum", ())]
+        meaning = field["description"] + (f" One of {', '.join(choices)}." if choices else "")
+        lines.append(f"| `{variable(name)}` | {default} | {meaning} |")
+    return "\n".join(lines) + "\n"
 
 
 def commands_page() -> str:

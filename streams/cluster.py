@@ -55,4 +55,6 @@ class Cluster:
         }
 
     def unreachable(self, cause: object) -> UnreachableError:
-        return UnreachableError(f"Kafka at {self.settings.kafka} (ANABRANCH_KAFKA): {cause}")
+        return UnreachableError(
+            f"Kafka at {self.settings.kafka} (ANABRANCH_KAFKA): {cause}. `anabranch doctor` looks for the cause"
+        )
