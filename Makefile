@@ -7,7 +7,7 @@ demo: install
 	$(BIN)/anabranch demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .
