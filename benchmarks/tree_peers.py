@@ -65,7 +65,7 @@ def run(deployment: Deployment, peer: str) -> dict[str, float]:
     program = PROGRAMS / "node" if script.endswith("js") else HOME / "python/bin/python"
     try:
         output = subprocess.check_output(
-            [program, script, address, str(wide), str(small)], cwd=SCRIPTS, env=ENVIRONMENT, timeout=600
+            [program, script, address, str(wide), str(small)], cwd=SCRIPTS, env=ENVIRONMENT, timeout=240
         )
     finally:
         if server:
