@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench install pin reference
+.PHONY: demo test lint bench faults soak install pin reference
 
 demo: install
 	$(BIN)/anabranch demo
@@ -16,6 +16,12 @@ lint: install
 
 bench: install
 	for each in run queues pipelines; do $(BIN)/python benchmarks/$$each.py || exit; done
+
+faults: install
+	$(BIN)/python -m faults.run
+
+soak: install
+	$(BIN)/python -m faults.soak
 
 reference: install
 	$(BIN)/python -m anabranch.services.reference docs/reference

@@ -28,6 +28,8 @@ class Settings(BaseSettings):
     drain_seconds: Seconds = Field(
         default=25, description="How long a worker that is told to stop waits for running work."
     )
+    max_open_jobs: int = Field(default=200_000, gt=0, description="A flow's unfinished jobs at which the API says 429.")
+    max_backlog: int = Field(default=3_000_000, gt=0, description="A flow's waiting subjobs at which the API says 429.")
     retention_days: float = Field(default=30, gt=0, le=36_500, description="How long finished work is kept.")
     audit_days: float = Field(default=365, gt=0, le=36_500, description="How long the audit record is kept.")
     secrets: Path | None = Field(default=None, description="A folder with a file for each secret, named as it is.")

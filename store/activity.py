@@ -17,12 +17,20 @@ _COUNT = f"""
     insert into anabranch.activity as known select {_NOW}, * from unnest($1::text[], $2::integer[], $3::integer[])
     on conflict (at, receiver) do update set done = known.done + excluded.done, failed = known.failed + excluded.failed
 """
-_BACKLOGS = """
-    select each.key as receiver,
-        sum((value ->> 'expected')::bigint - coalesce((value ->> 'settled')::bigint, 0))::bigint
+_AWAITED = """
+    select each.key as receiver, main.flow,
+        (value ->> 'expected')::bigint - coalesce((value ->> 'settled')::bigint, 0) as subjobs
     from anabranch.sources join anabranch.main_jobs as main using (root, generation),
         json_each(sources.tallies -> 0) as each
-    where sources.status = 'running' and value ->> 'expected' is not null group by 1 order by 1
+    where sources.status = 'running' and value ->> 'expected' is not null
+"""
+_BACKLOGS = f"select receiver, sum(subjobs)::bigint from ({_AWAITED}) as awaited group by 1 order by 1"
+_OVERLOADED = f"""
+    select flow, count(*), 'unfinished jobs' from anabranch.main_jobs
+    where status in ('new', 'running', 'retry') group by 1 having count(*) >= $1
+    union all
+    select flow, sum(subjobs)::bigint, 'subjobs that wait for their receivers' from ({_AWAITED}) as awaited
+    group by 1 having sum(subjobs) >= $2::bigint
 """
 _SAMPLE = f"""
     insert into anabranch.activity as known (at, receiver, backlog) select {_NOW}, * from ({_BACKLOGS}) as backlogs
@@ -62,6 +70,11 @@ async def sample_backlogs(database: Database) -> None:
 async def backlogs(database: Database) -> dict[str, int]:
     """The subjobs that closed sources wait for at each receiver."""
     return {row[0]: row[1] for row in await database.fetch(_BACKLOGS)}
+
+
+async def overloaded(database: Database, jobs: int, subjobs: int) -> dict[str, str]:
+    """The flows that have reached either limit, each with what it has too much of."""
+    return {flow: f"{amount:,} {what}" for flow, amount, what in await database.search(_OVERLOADED, jobs, subjobs)}
 
 
 async def rates(database: Database) -> dict[str, float]:

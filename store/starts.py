@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ..schemas.access import Caller
-from ..schemas.errors import AnabranchError, FlowNotFoundError
+from ..schemas.errors import AnabranchError, BusyError, FlowNotFoundError
 from ..schemas.flows import Flow, FlowSpec
 from ..schemas.ids import RootRef
 from ..schemas.jobs import JobInfo, JobRequest, Launch
@@ -54,6 +54,8 @@ class Start(NamedTuple):
     key: Key | None = None
     standalone: bool = False
     """Its `flow` is only a label, even if a flow of that name is registered."""
+    busy: str | None = None
+    """Why it is to be refused, unless its key shows that it was accepted before."""
 
 
 def opening_report(root: RootRef, now: int, by: str, *, external: bool) -> RootReport:
@@ -131,6 +133,8 @@ def _row(start: Start, flow: Flow | None) -> tuple[Any, ...]:
         )
     department = request.department or (flow.department if flow else caller.departments[0])
     caller.require_department(department)
+    if start.busy:
+        raise BusyError(start.busy)
     spec, esb = flow or _UNREGISTERED, bool(flow and flow.url and not request.external)
     return (
         *(request.flow, flow and flow.version, spec.max_attempts, esb, _micros(spec.deadline)),

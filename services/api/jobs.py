@@ -25,7 +25,8 @@ router = APIRouter(tags=["jobs"])
 
 @router.post("/jobs", status_code=201, response_model=JobInfo)
 async def start_job(state: State, caller: Starter, key: Once, request: JobRequest) -> Response:
-    return Response(await state.start(Start(request, caller, key=key)), 201, media_type="application/json")
+    start = Start(request, caller, key=key, busy=state.admission.refusal(request.flow))
+    return Response(await state.start(start), 201, media_type="application/json")
 
 
 @router.post("/jobs/batch", status_code=201, response_model=Started)

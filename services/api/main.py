@@ -77,6 +77,7 @@ async def run_api(platform: Platform, host: str, port: int) -> None:
     async with background(
         waking_waiters=state.waiters.run,
         listening_for_changes=state.waiters.hints.listen,
+        measuring_backlogs=state.admission.run,
         waking_robots=state.ready.run,
         listening_for_jobs=state.ready.hints.listen,
     ):

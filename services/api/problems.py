@@ -23,6 +23,8 @@ def problem(status: int, code: str, detail: str, headers: dict[str, str] | None 
     body = Problem(title=HTTPStatus(status).phrase, status=status, code=code, detail=clip(detail))
     if status == HTTPStatus.UNAUTHORIZED:
         headers = {"WWW-Authenticate": "Bearer"}
+    elif status == HTTPStatus.TOO_MANY_REQUESTS:
+        headers = headers or {"Retry-After": "5"}
     return Response(body.model_dump_json(), status, headers, "application/problem+json")
 
 

@@ -16,6 +16,7 @@ from ...streams.batching import Batcher
 from ...streams.producer import Producer
 from ...streams.reporter import Reporter
 from ..platform import Platform
+from .admission import Admission
 from .waiting import ReadyNews, Waiters
 
 _KAFKA_SECONDS = 20
@@ -27,6 +28,7 @@ class ApiState:
         self.producer = Producer(platform.cluster, _KAFKA_SECONDS)
         self.reporter = Reporter(platform.cluster, self.producer)
         self.waiters, self.ready, self.subscribers = Waiters(self.database), ReadyNews(self.database), 0
+        self.admission = Admission(self.database, platform.settings)
         self.start = Batcher[Start, bytes](partial(start_jobs, self.database), limit=200)
         self.identify = Batcher[str, Caller | None](partial(users.identify, self.database))
         self._job = Batcher[JobId, JobInfo](self._read)

@@ -44,6 +44,20 @@ class Child:
         return SetupError(f"{self.name} {what}. The end of {self.log}:\n{tail}")
 
 
+class Server:
+    """A child that can be started again in the same way."""
+
+    def __init__(self, launch: Callable[[], Child], ready: Callable[[], bool]) -> None:
+        self._launch, self.ready = launch, ready
+        self.start()
+
+    def start(self) -> None:
+        self.child = self._launch()
+
+    def wait(self) -> None:
+        self.child.wait_until(self.ready)
+
+
 class Processes:
     """Starts children, and on exit stops them, the last first.
 

@@ -8,15 +8,16 @@ import time
 from collections.abc import Generator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO
 
 from pydantic import BaseModel, Field
 
 from ...schemas.errors import SetupError
-from .kafka import kafka_ready, start_kafka
+from .kafka import start_kafka
 from .postgres import USER, postgres_ready, start_postgres
-from .processes import Processes, free_ports
+from .processes import Processes, Server, free_ports
 from .reaper import GRACE_SECONDS
 from .toolchain import ensure_toolchain
 
@@ -24,7 +25,7 @@ from .toolchain import ensure_toolchain
 class _Remembered(BaseModel):
     """What stays the same from one start to the next, so that clients reconnect by themselves."""
 
-    ports: list[int] = [0, 0, 0]
+    ports: list[int]
     password: str = Field(default_factory=secrets.token_hex)
     token: str = Field(default_factory=secrets.token_hex)
 
@@ -36,10 +37,12 @@ class Stack:
     database: str
     token: str
     processes: Processes
+    postgres: Server
+    brokers: list[Server]
 
 
 @contextmanager
-def local_stack(folder: Path | None = None) -> Generator[Stack]:
+def local_stack(folder: Path | None = None, brokers: int = 1) -> Generator[Stack]:
     """Runs the stack for the length of the block. Without a folder, its data is thrown away afterwards."""
     tools = ensure_toolchain()
     keep_data = folder is not None
@@ -50,16 +53,22 @@ def local_stack(folder: Path | None = None) -> Generator[Stack]:
         with Processes(holding=[lock.fileno()], removing=[] if keep_data else [folder]) as processes:
             (folder / "env").unlink(missing_ok=True)  # It says "ready", and a killed run leaves it.
             file = folder / "stack.json"
-            state = _Remembered.model_validate_json(file.read_bytes()) if file.exists() else _Remembered()
-            state.ports = database_port, kafka_port, controller_port = free_ports(*state.ports)
+            state = _Remembered(ports=[0] * (1 + 2 * brokers))
+            if file.exists():
+                state = _Remembered.model_validate_json(file.read_bytes())
+            state.ports = database_port, *kafka_ports = free_ports(*state.ports)
             write_private(file, state.model_dump_json())
 
-            kafka = start_kafka(tools, processes, folder, kafka_port, controller_port, keep_data=keep_data)
-            postgres = start_postgres(tools, processes, folder, database_port, state.password)
-            postgres.wait_until(lambda: postgres_ready(tools, database_port))
-            kafka.wait_until(lambda: kafka_ready(kafka_port))
+            kafka = start_kafka(tools, processes, folder, kafka_ports, keep_data=keep_data)
+            postgres = Server(
+                partial(start_postgres, tools, processes, folder, database_port, state.password),
+                partial(postgres_ready, tools, database_port),
+            )
+            for server in postgres, *kafka:
+                server.wait()
             database = f"postgresql://{USER}:{state.password}@127.0.0.1:{database_port}/postgres"
-            yield Stack(folder, f"127.0.0.1:{kafka_port}", database, state.token, processes)
+            bootstrap = ",".join(f"127.0.0.1:{port}" for port in kafka_ports[::2])
+            yield Stack(folder, bootstrap, database, state.token, processes, postgres, kafka)
 
 
 def write_private(file: Path, text: str) -> None:

@@ -1,0 +1,35 @@
+"""Refuses new jobs of a flow whose backlog is too great. Other flows, and work already accepted, go on."""
+
+import asyncio
+import time
+
+from ...schemas.settings import Settings
+from ...store import activity
+from ...store.database import Database
+
+_SHORTEST_PAUSE_SECONDS = 1.0
+_PAUSE_PER_QUERY_SECOND = 50
+
+
+class Admission:
+    """The backlog is measured beside the requests, so a start never waits for a count."""
+
+    def __init__(self, database: Database, settings: Settings) -> None:
+        self._database, self._limits = database, (settings.max_open_jobs, settings.max_backlog)
+        self._overloaded: dict[str, str] = {}
+        self._asked = asyncio.Event()
+
+    def refusal(self, flow: str) -> str | None:
+        self._asked.set()
+        excess = self._overloaded.get(flow)
+        return excess and f"flow {flow!r} has {excess}: nothing was started, so try again later"
+
+    async def run(self) -> None:
+        while True:
+            if not self._overloaded:
+                await self._asked.wait()
+            self._asked.clear()
+            began = time.monotonic()
+            self._overloaded = await activity.overloaded(self._database, *self._limits)
+            took = time.monotonic() - began
+            await asyncio.sleep(min(max(took * _PAUSE_PER_QUERY_SECOND, _SHORTEST_PAUSE_SECONDS), 30))
