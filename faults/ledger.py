@@ -10,6 +10,8 @@ from pydantic_core import from_json, to_json
 
 VARIABLE = "FAULTS_LEDGER"
 RECEIVERS = {"people": ["archive", "crm", "erp"], "audit": ["auditor"], "brief": ["absentee"]}
+TRIGGER_SECONDS = 2
+TRIGGERS = {"every-moment": {"missed": "all", "overlap": "allow"}, "latest-moment": {}}
 
 
 class Ledger:

@@ -5,21 +5,21 @@ import itertools
 import random
 import time
 from collections import Counter
-from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
 from typing import Any, Self, TypeVar
 
 from anabranch.schemas.errors import AnabranchError
 from anabranch.sdk import Client
-from faults.ledger import RECEIVERS
-from faults.rig import Rig
+from faults.ledger import RECEIVERS, TRIGGER_SECONDS, TRIGGERS
+from faults.rig import Rig, eventually
 
 Result = TypeVar("Result")
 
-TRIGGER_SECONDS = 2
-TRIGGERS = {"every-moment": {"missed": "all", "overlap": "allow"}, "latest-moment": {}}
 _FATES = "flaky", "slow", "skipped", "nested"
 _ANSWER_SECONDS = 5
+_PAST = "select from anabranch.triggers having min(next_at) > $1"
 
 
 class Load:
@@ -30,6 +30,7 @@ class Load:
         self.refusals = Counter[int]()
         """How often each HTTP status came in place of an answer. No reply at all counts as 503."""
         self._note, self._numbers, self._over = rig.ledger.note, itertools.count(), False
+        self._only: Client | None = None
 
     @asynccontextmanager
     async def running(self, **queue: Any) -> AsyncGenerator[Self]:
@@ -38,6 +39,7 @@ class Load:
         for name, policy in TRIGGERS.items():
             settings = {"type": "time", "flow": "tick", "cron": f"*/{TRIGGER_SECONDS} * * * * *", **policy}
             await self.call(lambda client, n=name, s=settings: client.put_trigger(n, params={"trigger": n}, **s))
+            self._note("trigger", name, "enabled")
         clients = self._start_trees, self._start_trees, self._register_tasks, self._add_resources, *[self._take] * 3
         async with asyncio.TaskGroup() as tasks:
             for number, each in enumerate(clients):
@@ -45,13 +47,25 @@ class Load:
             yield self
             self._over = True
         for name in TRIGGERS:
+            self._note("trigger", name, "ending")
+        # Moments that are overdue when a trigger is disabled are not its to fire.
+        await eventually(partial(self.rig.query, _PAST, int(time.time() * 1e6)), 60)
+        for name in TRIGGERS:
             await self.call(lambda client, name=name: client.enable_trigger(name, False))
+
+    @contextmanager
+    def only(self, client: Client) -> Generator[None]:
+        self._only = client
+        try:
+            yield
+        finally:
+            self._only = None
 
     async def call(self, request: Callable[[Client], Awaitable[Result]]) -> Result:
         """Repeats a request, at one API after another, until one answers it."""
         for client in itertools.cycle(random.sample(self.rig.clients, len(self.rig.clients))):
             try:
-                return await asyncio.wait_for(request(client), _ANSWER_SECONDS)
+                return await asyncio.wait_for(request(self._only or client), _ANSWER_SECONDS)
             except TimeoutError:
                 self.refusals[503] += 1
             except AnabranchError as error:

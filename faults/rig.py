@@ -6,8 +6,8 @@ import shutil
 import signal
 import sys
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Mapping
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -100,8 +100,17 @@ class Rig:
             await asyncio.sleep(0.05)
         self._processes.stop(child)
 
-    def signal(self, name: str, number: int) -> None:
-        self.children[name].process.send_signal(number)
+    @contextmanager
+    def frozen(self, *names: str) -> Generator[None]:
+        processes = [self.children[name].process for name in names]
+        for process in processes:
+            process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            for process in processes:
+                self.ledger.note("thawed", process.pid)
+                process.send_signal(signal.SIGCONT)
 
     def topic(self, suffix: str) -> str:
         return f"{self.settings['topic_prefix']}.{suffix}"
@@ -141,8 +150,8 @@ class Rig:
             arguments = ["worker", f"faults.app:{'app' if kind == 'worker' else kind}", "--name", name]
         self._ready_file(name).unlink(missing_ok=True)
         environment = self._environment() | {"ANABRANCH_READY_FILE": str(self._ready_file(name))}
-        log = self.folder / f"{name}.log"
-        self.children[name] = self._processes.start(name, [*self._command, *arguments], log, env=environment)
+        command, log = [*self._command, *arguments], self.folder / f"{name}.log"
+        self.children[name] = self._processes.start(name, command, log, env=environment, cwd=self._code)
 
     async def _supervise(self) -> None:
         """A service may refuse to start while a server is away. Once it has started it must outlast anything."""

@@ -34,7 +34,7 @@ async def run_dispatcher(platform: Platform) -> None:
         indexing_sources=every(2, partial(search.index_sources, database)),
         retiring_old_trees=every(5, partial(retention.retire_old_trees, database, settings)),
         purging_deleted_trees=every(5, partial(retention.purge_deleted_trees, database)),
-        removing_old_bookkeeping=every(600, partial(retention.remove_old_bookkeeping, database, settings)),
+        removing_old_bookkeeping=every(60, partial(retention.remove_old_bookkeeping, database, settings)),
         **queues.loops(platform),
     ):
         jobs = JobRunner(platform, robot, _CALLS_AT_ONCE, Scenarios(database, calls).execute)
