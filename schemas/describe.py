@@ -7,7 +7,7 @@ from .controls import is_open
 from .jobs import JobInfo, Progress
 from .status import FINAL, STATUSES
 from .tally import EXPECTED, SETTLED, SOURCES, Tally, count
-from .tree import Leaf, Node, Root, Scenario, Source, parent_of
+from .tree import REPORTS_LOST, Leaf, Node, Root, Scenario, Source, parent_of
 from .values import SECOND, to_time
 
 
@@ -78,7 +78,10 @@ def _progress(counts: dict[str, int]) -> Progress:
 
 def _error(node: Node, below: Tally) -> str | None:
     if isinstance(node, Root) and node.overdue:
-        return f"past its deadline of {node.allowance / SECOND:g} s, waiting for {'; '.join(waiting_for(node))}"
+        why = f"past its deadline of {node.allowance / SECOND:g} s"
+        if node.deadline == REPORTS_LOST:
+            why = "reports were lost: Kafka dropped events before the rollup read them"
+        return f"{why}, waiting for {'; '.join(waiting_for(node))}"
     if error := (node.outcome.detail or {}).get("error"):
         return error
     if isinstance(node, Source) and node.fault and not node.held:

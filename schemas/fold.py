@@ -9,9 +9,15 @@ from .ids import JobId, Place
 from .reports import Amendment, DoneReport, DoneRow, LeafReport, Report, RootReport, SourceReport
 from .status import FINAL, Status
 from .tally import EXPECTED, SETTLED, SOURCES, Tally, bump, merge
-from .tree import IMPLIED, Leaf, Node, Outcome, Root, Scenario, Source
+from .tree import IMPLIED, REPORTS_LOST, Leaf, Node, Outcome, Root, Scenario, Source
 
-_AMENDED = {"hold": "aborted", "lift": "let go on", "overdue": "passed its deadline", "extend": "got a new deadline"}
+_AMENDED = {
+    "hold": "aborted",
+    "lift": "let go on",
+    "overdue": "passed its deadline",
+    "lose": "may have lost reports, which Kafka dropped unread",
+    "extend": "got a new deadline",
+}
 
 
 @dataclass(slots=True)
@@ -158,7 +164,9 @@ class _Fold:
 
     def _amend(self, amendment: Amendment) -> None:
         node: Node = self._root(amendment.root.id, 0)
-        if amendment.change in ("overdue", "extend"):
+        if amendment.change == "lose":
+            node.overdue, node.deadline = True, REPORTS_LOST
+        elif amendment.change in ("overdue", "extend"):
             node.overdue = amendment.change == "overdue"
             node.deadline = node.deadline if node.overdue else self.now + node.allowance
         else:

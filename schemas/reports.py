@@ -66,7 +66,7 @@ class DoneReport(NamedTuple):
     rows: list[DoneRow]
 
 
-Amends = Literal["hold", "lift", "overdue", "extend"]
+Amends = Literal["hold", "lift", "overdue", "lose", "extend"]
 
 
 class Amendment(NamedTuple):

@@ -15,6 +15,8 @@ PRESUMED = -1
 """What the platform presumes of a main job until its scenario says otherwise."""
 RULED = RUN_MAX + 1
 """A verdict on a main job's run, such as a lost lease, that no report can overturn."""
+REPORTS_LOST = 0
+"""The deadline of a tree that is given up early, because reports that it waits for may never come."""
 
 
 class Outcome(NamedTuple):

@@ -6,7 +6,7 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 
 import uvloop
@@ -18,6 +18,7 @@ from ..store import receivers
 from ..store.database import Database, connect
 from ..store.migrate import check_schema, migrate
 from ..streams.cluster import Cluster
+from ..streams.partitions import add_partitions
 from ..streams.topics import migrate_topics, prepare_receiver
 
 
@@ -70,9 +71,10 @@ def run_service(settings: Settings, service: Callable[[Platform], Awaitable[None
     uvloop.run(run())
 
 
-async def migrate_all(settings: Settings) -> list[str]:
-    """Returns the names of the migrations it applied and the topics it made."""
+async def migrate_all(settings: Settings, partitions: Mapping[str, int] | None = None) -> list[str]:
+    """Returns the names of the migrations it applied and the topics it made. `partitions` is by channel."""
     async with connect(settings.database) as database:
         applied = await migrate(database)
         known = [(each.name, each.channel) for each in await receivers.current(database)]
-    return applied + await asyncio.to_thread(migrate_topics, Cluster(settings), known)
+    made = await asyncio.to_thread(migrate_topics, Cluster(settings), known)
+    return applied + made + await asyncio.to_thread(add_partitions, Cluster(settings), known, partitions or {})

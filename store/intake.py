@@ -35,6 +35,11 @@ async def read_offsets(database: Database | Connection, topic: str) -> dict[int,
     return {row["partition"]: row["next_offset"] for row in rows}
 
 
+def is_gap(stored: int, first_kept: int) -> bool:
+    """Whether Kafka dropped events unread. A transaction's last record is followed by a marker that nobody reads."""
+    return first_kept > stored + 1
+
+
 async def take_in(database: Database, topic: str, records: Sequence[EventRecord]) -> bool:
     """Taking a record in twice changes nothing, so neither a retry nor a second rollup can do harm.
 

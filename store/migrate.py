@@ -1,12 +1,21 @@
 """Brings the schema up to date, and checks that it is."""
 
+import asyncio
+import contextlib
 from importlib.resources import files
 
+import asyncpg
+
 from ..schemas.errors import SetupError
+from ..schemas.retrying import backoff
 from . import migrations
 from .database import Connection, Database
 
 _LOCK = "select pg_advisory_xact_lock(hashtext('anabranch.migrate'))"
+# Every writer of a table queues behind a migration that waits for it, and may hold the next table that it needs.
+# So it gives way, before PostgreSQL would look for a deadlock and pick a victim.
+_GIVE_WAY = "set local lock_timeout = '500ms'"
+_TRIES = 200
 _PREPARE = """
     create schema if not exists anabranch;
     create table if not exists anabranch.migrations (name text primary key, applied timestamptz not null default now())
@@ -15,9 +24,18 @@ _PREPARE = """
 
 async def migrate(database: Database) -> list[str]:
     """Applies what is missing, all or none of it, and returns the names. Copies that run at once take turns."""
+    for tries in range(1, _TRIES):
+        with contextlib.suppress(asyncpg.LockNotAvailableError, asyncpg.DeadlockDetectedError):
+            return await _apply(database)
+        await asyncio.sleep(min(backoff(0.05, tries), 1))
+    raise SetupError("the migration could not lock its tables, and changed nothing: look for a long transaction")
+
+
+async def _apply(database: Database) -> list[str]:
     async with database.connection() as connection, connection.transaction():
         await connection.execute(_LOCK)
         await connection.execute(_PREPARE)
+        await connection.execute(_GIVE_WAY)
         pending = await _pending(connection)
         for name in pending:
             await connection.execute(files(migrations).joinpath(name).read_text())

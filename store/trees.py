@@ -151,7 +151,7 @@ def _leaving(forest: Forest, reports: Sequence[Report], places: Iterable[Place])
     for report in reports:
         if isinstance(report, RootReport):
             runs.append((JobId(report.root.id), RULED if report.outcome.run == RULED else report.root.run))
-        elif isinstance(report, Amendment) and report.change == "overdue":
+        elif isinstance(report, Amendment) and report.change in ("overdue", "lose"):
             runs.append((report.id, RULED))
         elif isinstance(report, LeafReport):
             runs.append((report.id, report.outcome.run))

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..schemas.errors import UnreachableError
 from ..schemas.settings import Settings
+from ..store.receivers import Registration
 
 TIMEOUT_SECONDS = 15
 
@@ -29,6 +30,13 @@ class Cluster:
 
     def group(self, receiver: str) -> str:
         return self.name(f"receiver.{receiver}")
+
+    def starts(self, receiver: Registration) -> dict[str, list[int]]:
+        """A receiver's topics, each with the offsets that it was registered at."""
+        return {
+            self.retry(receiver.name): receiver.retry_start_offsets,
+            self.data(receiver.channel): receiver.start_offsets,
+        }
 
     def client_config(self) -> dict[str, Any]:
         return {

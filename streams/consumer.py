@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
@@ -31,6 +31,8 @@ class Hooks(NamedTuple):
     """Takes Kafka messages, their partitions' windows, and a time at which this member surely owned them."""
     drain: Callable[[float], Awaitable[None]]
     """Gives up every delivery, after at most so many seconds for running handlers to end and be settled."""
+    missed: Callable[[dict[tuple[str, int], int]], Coroutine[Any, Any, bool]]
+    """Kafka has dropped records before these offsets, which may be unread. Returns whether that is on record."""
 
 
 class GroupConsumer:
@@ -38,10 +40,7 @@ class GroupConsumer:
 
     def __init__(self, cluster: Cluster, receiver: Registration, hooks: Hooks) -> None:
         self._cluster, self._receiver, self._hooks = cluster, receiver, hooks
-        self._starts = {
-            cluster.retry(receiver.name): receiver.retry_start_offsets,
-            cluster.data(receiver.channel): receiver.start_offsets,
-        }
+        self._starts = cluster.starts(receiver)
         self._loop = asyncio.get_running_loop()
         self._thread = ThreadPoolExecutor(1, f"consumer-{receiver.name}")
         self._windows: Windows = {}
@@ -63,6 +62,7 @@ class GroupConsumer:
             "partition.assignment.strategy": "range",
             "session.timeout.ms": int(settings.session_seconds * 1000),
             "heartbeat.interval.ms": int(settings.session_seconds * 100),
+            "topic.metadata.refresh.interval.ms": int(settings.session_seconds * 1000),  # To see new partitions.
             "max.poll.interval.ms": int(settings.poll_interval_seconds * 1000),
         }
         self._consumer: Any = confluent_kafka.Consumer(config)
@@ -146,11 +146,24 @@ class GroupConsumer:
 
     def _commit(self, points: dict[tuple[str, int], tuple[int, str]]) -> None:
         try:
+            if not self._gaps_are_noted(points):
+                return
             offsets = [TopicPartition(*at, *point) for at, point in points.items()]
             self._consumer.commit(offsets=offsets, asynchronous=False)
             self._committed |= points
         except KafkaException as error:
             log.info("receiver %s could not commit: %s", self._receiver.name, error.args[0].str())
+
+    def _gaps_are_noted(self, points: dict[tuple[str, int], tuple[int, str]]) -> bool:
+        """A commit would hide that Kafka has dropped records beyond the last one."""
+        firsts = {at: self._consumer.get_watermark_offsets(TopicPartition(*at), cached=True)[0] for at in points}
+        gaps = {at: first for at, first in firsts.items() if first > max(self._committed[at][0], self._floor(*at))}
+        return not gaps or asyncio.run_coroutine_threadsafe(self._hooks.missed(gaps), self._loop).result()
+
+    def _floor(self, topic: str, partition: int) -> int:
+        """Kafka forgets the offsets of a group that stays empty, so the registration is the floor."""
+        starts = self._starts[topic]
+        return starts[partition] if partition < len(starts) else 0
 
     def _on_assign(self, consumer: Any, partitions: list[Any]) -> None:
         self._rebalances += 1
@@ -158,9 +171,7 @@ class GroupConsumer:
         for known in consumer.committed(partitions, timeout=TIMEOUT_SECONDS) if partitions else ():
             if known.error:
                 raise KafkaException(known.error)
-            # Kafka forgets the offsets of a group that stays empty, so the registration is the floor.
-            starts = self._starts[known.topic]
-            start: int = starts[int(known.partition)] if known.partition < len(starts) else 0
+            start = self._floor(known.topic, known.partition)
             at, point = (known.topic, known.partition), max((known.offset, known.metadata or ""), (start, ""))
             windows[at], self._committed[at] = Window(*point), (known.offset, known.metadata or "")
         consumer.assign([TopicPartition(*at, window.checkpoint()[0]) for at, window in windows.items()])

@@ -1,7 +1,8 @@
-"""Reads messages back from a channel, for an operator. Every function here blocks."""
+"""Reads records back from Kafka, outside any consumer group. Every function here blocks."""
 
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from itertools import islice
 from typing import Any, NamedTuple
 
 import confluent_kafka
@@ -51,13 +52,32 @@ def find_messages(
                 for message in _read(consumer, [TopicPartition(topic, partition, first)], last):
                     note(message)
         if partitions and (missing := wanted.keys() - found.keys()):
-            since = min(source.born for source, _ in missing) // 1000 - _CLOCK_SKEW_MS
-            starts = consumer.offsets_for_times([TopicPartition(topic, n, since) for n in partitions], TIMEOUT_SECONDS)
-            for message in _read(consumer, [start for start in starts if start.offset >= 0]):
+            for message in _read_since(consumer, topic, min(source.born for source, _ in missing)):
                 note(message)
                 if len(found) == len(wanted):
                     break
     return found
+
+
+def read_from(cluster: Cluster, starts: Mapping[tuple[str, int], int]) -> Generator[Any]:
+    """All that is kept of each partition, from the offset given to its end."""
+    with _reader(cluster) as consumer:
+        yield from _read(consumer, [TopicPartition(*at, offset) for at, offset in starts.items()])
+
+
+def read_since(cluster: Cluster, topic: str, time: int) -> Generator[Any]:
+    with _reader(cluster) as consumer:
+        yield from _read_since(consumer, topic, time)
+
+
+def has_reached(cluster: Cluster, offsets: Mapping[tuple[str, int], int], ends: Mapping[tuple[str, int], int]) -> bool:
+    """Whether nothing is left to read before the ends. Transaction markers and dropped records take up offsets too."""
+    for at, end in ends.items():
+        if offsets.get(at, 0) < end:
+            with closing(read_from(cluster, {at: offsets.get(at, 0)})) as records:
+                if any(record.offset() < end for record in islice(records, 1)):
+                    return False
+    return True
 
 
 def content_of(message: Any) -> Content:
@@ -83,6 +103,14 @@ def _stretches(positions: list[int]) -> Iterator[tuple[int, int, int]]:
         if index + 1 == len(positions) or positions[index + 1] - at > _SEEK_BEYOND:
             yield *split_position(positions[first]), split_position(at)[1]
             first = index + 1
+
+
+def _read_since(consumer: Any, topic: str, time: int) -> Iterator[Any]:
+    """It begins a little early, since Kafka's clocks may differ from PostgreSQL's."""
+    partitions = consumer.list_topics(topic, timeout=TIMEOUT_SECONDS).topics[topic].partitions
+    since = max(time // 1000 - _CLOCK_SKEW_MS, 0)
+    starts = consumer.offsets_for_times([TopicPartition(topic, n, since) for n in partitions], TIMEOUT_SECONDS)
+    return _read(consumer, [start for start in starts if start.offset >= 0])
 
 
 def _read(consumer: Any, starts: list[Any], last: int | None = None) -> Iterator[Any]:

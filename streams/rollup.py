@@ -5,10 +5,11 @@ import tempfile
 from functools import partial
 
 from ..schemas.events import parse_events
-from ..store import intake
+from ..store import gaps, intake
 from ..store.database import Database
 from .cluster import Cluster
 from .faust_driver import Fetched, run_stream
+from .positions import Positions
 from .supervision import persist
 
 _BATCH_BYTES = 1_000_000
@@ -18,6 +19,7 @@ _BATCH_RECORDS = 2000
 class Rollup:
     def __init__(self, cluster: Cluster, database: Database) -> None:
         self._cluster, self._database, self._topic = cluster, database, cluster.name("events")
+        self._positions = Positions(cluster)
 
     async def run(self) -> None:
         """Runs until something fails. Another call goes on from the offsets in PostgreSQL."""
@@ -40,6 +42,16 @@ class Rollup:
         self._bytes += len(record.content.value or b"")
         self._arrived.set()
 
+    async def _note_gaps(self, skips: list[Fetched]) -> None:
+        """Before the offsets move on and hide them. A skip may also be no more than an aborted transaction."""
+        firsts = await asyncio.to_thread(self._positions.firsts, [self._topic])
+        dropped = {
+            gaps.Gap(gaps.ROLLUP, self._topic, record.partition, first)
+            for record in skips
+            if intake.is_gap(record.follows, first := firsts[self._topic, record.partition])
+        }
+        await gaps.note(self._database, list(dropped))
+
     async def _write(self) -> None:
         while True:
             await self._arrived.wait()
@@ -47,6 +59,8 @@ class Rollup:
             self._arrived.clear()
             self._room.set()
             records = [intake.EventRecord(*record[:5], *parse_events(record.content.value)) for record in batch]
+            if skips := [record for record in batch if intake.is_gap(record.follows, record.offset)]:
+                await persist("looking for dropped events", partial(self._note_gaps, skips))
             if not await persist("the rollup", partial(intake.take_in, self._database, self._topic, records)):
                 # Faust drops buffered records when the group rebalances, and a database can be restored.
                 raise RuntimeError("the stream is ahead of the offsets in PostgreSQL, and starts again from them")

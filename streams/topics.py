@@ -47,7 +47,7 @@ def _definitions() -> _Definitions:
 
 def migrate_topics(cluster: Cluster, receivers: Iterable[tuple[str, str]]) -> list[str]:
     """Creates the missing topics, whose names it returns, and sets the config of all. It never adds partitions."""
-    with _admin(cluster) as admin:
+    with admin_client(cluster) as admin:
         shared = {cluster.name(key): key for key in _definitions().topics if key not in _TEMPLATES}
         before = set(admin.list_topics(timeout=TIMEOUT_SECONDS).topics)
         for topic, key in shared.items():
@@ -67,7 +67,7 @@ def migrate_topics(cluster: Cluster, receivers: Iterable[tuple[str, str]]) -> li
 
 def prepare_receiver(cluster: Cluster, name: str, channel: str) -> tuple[list[int], list[int]]:
     """Makes a receiver's topics, puts its group at their ends, and returns those: the channel's, the retries'."""
-    with _admin(cluster) as admin:
+    with admin_client(cluster) as admin:
         counts = _ensure_receiver(admin, cluster, name, channel)
         data, retry = (_end_offsets(admin, topic, count) for topic, count in counts.items())
         starts = [
@@ -82,7 +82,7 @@ def prepare_receiver(cluster: Cluster, name: str, channel: str) -> tuple[list[in
 
 
 def count_partitions(cluster: Cluster, topic: str) -> int:
-    with _admin(cluster) as admin:
+    with admin_client(cluster) as admin:
         found = admin.list_topics(topic, timeout=TIMEOUT_SECONDS).topics[topic]
     if not found.partitions:
         raise SetupError(f"Kafka has no topic {topic}: run `anabranch migrate`")
@@ -90,7 +90,7 @@ def count_partitions(cluster: Cluster, topic: str) -> int:
 
 
 @contextmanager
-def _admin(cluster: Cluster) -> Generator[Any]:
+def admin_client(cluster: Cluster) -> Generator[Any]:
     try:
         yield AdminClient(cluster.client_config() | {"socket.timeout.ms": TIMEOUT_SECONDS * 1000})
     except KafkaException as error:

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 import typer
 
 from ...schemas.defaults import DEFAULT_PORT
-from ...schemas.errors import AnabranchError
+from ...schemas.errors import AnabranchError, InvalidError
 from . import access, apply, calendars, init, jobs, pipelines, queues, triggers
 
 cli = typer.Typer(
@@ -80,14 +80,23 @@ def dev(
 
 
 @cli.command()
-def migrate() -> None:
+def migrate(
+    partitions: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CHANNEL=N", help="Grow a channel to N partitions, which moves keys; may be repeated."),
+    ] = None,
+) -> None:
     """Bring the database schema and the topics up to date."""
     import asyncio
 
     from ...schemas.settings import Settings
     from ..platform import migrate_all
 
-    changes = asyncio.run(migrate_all(Settings.load("kafka", "database")))
+    wanted = dict(each.partition("=")[::2] for each in partitions or ())
+    if not all(count.isdecimal() and int(count) <= 10_000 for count in wanted.values()):
+        raise InvalidError("--partitions takes a channel and a count up to 10000, as in people=8")
+    counts = {channel: int(count) for channel, count in wanted.items()}
+    changes = asyncio.run(migrate_all(Settings.load("kafka", "database"), counts))
     print(f"Added {', '.join(changes)}." if changes else "Up to date.")
 
 
@@ -120,6 +129,28 @@ def serve(
         from ..dispatcher.main import run_dispatcher
 
         run_service(settings, run_dispatcher)
+
+
+@cli.command()
+def recover(
+    since: Annotated[str, typer.Option(help="A time no later than the backup's, as in 2026-01-31T02:00:00Z.")],
+) -> None:
+    """After PostgreSQL is restored, with every service stopped: catch up from Kafka, and list what is lost."""
+    import asyncio
+    from datetime import datetime
+
+    from ...schemas.settings import Settings
+    from ..recovery import recover
+
+    try:
+        moment = datetime.fromisoformat(since)
+    except ValueError:
+        moment = None
+    if not (moment and moment.tzinfo):
+        raise InvalidError("--since takes a time with its offset, as in 2026-01-31T02:00:00Z")
+    done = asyncio.run(recover(Settings.load("kafka", "database"), int(moment.timestamp() * 1e6)))
+    print(f"{done.trees} trees caught up, and {done.republished} statuses will be published anew.")
+    print("Not recovered:", *done.losses, "whatever else was changed in the database after the backup", sep="\n  ")
 
 
 @cli.command()

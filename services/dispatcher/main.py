@@ -16,6 +16,7 @@ from . import queues
 from .calls import Calls
 from .esb import Scenarios
 from .http_receivers import handling
+from .losses import LOOK_SECONDS, Losses
 
 _CALLS_AT_ONCE = 1000
 
@@ -27,6 +28,7 @@ async def run_dispatcher(platform: Platform) -> None:
     async with background(
         expiring_leases=every(1, partial(leases.expire, database, settings.lease_seconds)),
         ending_waits_for_retired_receivers=every(1, partial(sweeps.abort_waits_for_retired, database)),
+        looking_for_lost_records=every(LOOK_SECONDS, Losses(platform).look),
         sampling_backlogs=every(activity.STEP_SECONDS / 2, partial(activity.sample_backlogs, database)),
         keeping_pipelines_up=every(0.5, partial(task_batches.keep_up, database, settings.lease_seconds)),
         removing_old_tasks=every(30, partial(task_controls.remove_old, database, settings.retention_days)),

@@ -80,7 +80,7 @@ class Executor(Generic[Item]):
         gate: Gate,
         batch_size: int | None = None,
     ) -> None:
-        self.policy, self._call, self._listener, self._now = policy, call, listener, clock.now
+        self.policy, self.call, self._listener, self._now = policy, call, listener, clock.now
         self._gate, self._batch_size, gate.on_open = gate, batch_size, self._staff
         self._loop, self._lines = asyncio.get_running_loop(), Lines[Item]()
         self._backoffs: dict[Item, asyncio.TimerHandle] = {}
@@ -169,7 +169,7 @@ class Executor(Generic[Item]):
             self._looking -= 1
             set_capture(lines := capture.Capture(logged, tasks[0]))
             try:
-                result = await self._call(tasks)
+                result = await self.call(tasks)
             except BaseException as error:
                 if isinstance(error, GeneratorExit) or (self._stopped and not self._lanes):
                     raise

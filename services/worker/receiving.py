@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from ...schemas.errors import InvalidError, PermanentError
+from ...schemas.errors import InvalidError, PermanentError, UnreachableError
 from ...schemas.records import PRIORITY, ROOT, RUN, SEQ, SOURCE, Rejection, position, read_number, read_origin
 from ...schemas.values import explain
 from ...sdk.handles import Message
 from ...sdk.signatures import Parser
-from ...store import adoption, receivers
+from ...store import adoption, gaps, receivers
 from ...store.receivers import Registration
 from ...streams.consumer import GroupConsumer, Hooks, Windows
 from ...streams.lookup import content_of
@@ -23,6 +23,7 @@ from .delivery import Delivery, Route
 from .executor import Executor
 from .gate import Gate
 from .outcomes import Outcomes
+from .poison import Watch
 from .publisher import KafkaPublisher
 
 _FLUSH_SECONDS = 5
@@ -55,7 +56,7 @@ class ReceiverRunner:
                 self._executor.stop_unwanted()
 
     async def run(self) -> None:
-        hooks = Hooks(self._publisher.clock.now, self._deliver, self._drain)
+        hooks = Hooks(self._publisher.clock.now, self._deliver, self._drain, self._note_gaps)
         self._consumer = GroupConsumer(self._publisher.cluster, self._registration, hooks)
         await self._consumer.run()
 
@@ -93,7 +94,18 @@ class ReceiverRunner:
             size, clock = self._handling.batch_size, self._publisher.clock
             call = self._call if size is None else self._call_batch
             self._executor = Executor(call, self._outcomes, self._registration.spec, clock, self.gate, size)
+            self._watch, self._unwatched = Watch(self._publisher.database, self._name), call
+        await self._watch.admit(deliveries, windows)
+        if self._watch.watched:
+            self._executor.call = partial(self._watch.call, self._unwatched)
         self._executor.submit(deliveries)
+
+    async def _note_gaps(self, firsts: dict[tuple[str, int], int]) -> bool:
+        try:
+            await gaps.note(self._publisher.database, [gaps.Gap(self._name, *at, n) for at, n in firsts.items()])
+        except UnreachableError:
+            return False
+        return True
 
     async def _adopt(self, records: list[Any]) -> dict[tuple[int, int], dict[str, bytes | None]]:
         """The headers that the plain records among these lack, if the channel adopts them.

@@ -1,0 +1,90 @@
+"""Ends the waits for records that Kafka dropped before they were read.
+
+Nothing says which messages a gap held, so they are found by what is left. All messages of a closed source lie before
+its channel's present end, and a receiver commits only what it has reported. Once the receiver has passed that end,
+and the rollup has then passed the end of the events, whatever the source still waits for will never come.
+"""
+
+import asyncio
+from dataclasses import dataclass
+
+from ...schemas.tree import Source
+from ...store import gaps, intake, receivers, sweeps
+from ...store.gaps import ROLLUP, Gap
+from ...store.receivers import Registration
+from ...streams.lookup import has_reached
+from ...streams.positions import Offsets, Positions
+from ..platform import Platform
+
+LOOK_SECONDS = 2
+
+
+@dataclass
+class _Inquiry:
+    began: int
+    sources: list[Source]
+    messages_end: Offsets
+    events_end: Offsets | None = None
+
+
+class Losses:
+    """What it remembers is only a head start: a new dispatcher begins each inquiry afresh."""
+
+    def __init__(self, platform: Platform) -> None:
+        self._database, self._cluster = platform.database, platform.cluster
+        self._positions, self._events = Positions(platform.cluster), platform.cluster.name("events")
+        self._inquiries: dict[str, _Inquiry] = {}
+
+    async def look(self) -> None:
+        readers = {each.name: each for each in await receivers.current(self._database)}
+        topics = [self._events, *(topic for each in readers.values() for topic in self._cluster.starts(each))]
+        # The starts first. Read after a reader's offsets, they could have overtaken those with nothing lost.
+        firsts = await asyncio.to_thread(self._positions.firsts, topics)
+        folded = await self._folded()
+        found = [Gap(ROLLUP, *at, first) for at, first in firsts.items() if self._lost_events(at, first, folded)]
+        for name, reader in readers.items():
+            if dropped := {
+                at: first for at, first in firsts.items() if first and at[0] in self._cluster.starts(reader)
+            }:
+                read = await asyncio.to_thread(self._positions.committed, reader)
+                found += [Gap(name, *at, first) for at, first in dropped.items() if first > read.get(at, 0)]
+        await gaps.note(self._database, found)
+
+        for name, noticed in (await gaps.noticed(self._database)).items():
+            if name == ROLLUP:
+                await self._inquire_into_events(noticed)
+            elif name in readers:
+                await self._inquire(readers[name], noticed)
+
+    def _lost_events(self, at: tuple[str, int], first: int, folded: Offsets) -> bool:
+        return at[0] == self._events and intake.is_gap(folded.get(at, 0), first)
+
+    async def _inquire_into_events(self, noticed: int) -> None:
+        inquiry = self._inquiries.setdefault(ROLLUP, _Inquiry(noticed, [], {}))
+        if await self._all_folded(inquiry):
+            await gaps.fail_open_trees(self._database, inquiry.began)
+            del self._inquiries[ROLLUP]
+
+    async def _inquire(self, reader: Registration, noticed: int) -> None:
+        if not (inquiry := self._inquiries.get(reader.name)):
+            began = await self._database.now()
+            if not (sources := await gaps.suspects(self._database, reader.name, noticed)):
+                return
+            end = await asyncio.to_thread(self._positions.ends, self._cluster.starts(reader))
+            inquiry = self._inquiries[reader.name] = _Inquiry(began, sources, end)
+        if inquiry.events_end is None:
+            read = await asyncio.to_thread(self._positions.committed, reader)
+            if not await asyncio.to_thread(has_reached, self._cluster, read, inquiry.messages_end):
+                return
+        if await self._all_folded(inquiry):
+            error = f"the message was lost: Kafka dropped it from {reader.channel!r} before {reader.name!r} handled it"
+            for source in inquiry.sources:
+                await sweeps.end_outstanding(self._database, source, reader.name, "error", error, inquiry.began)
+            del self._inquiries[reader.name]
+
+    async def _all_folded(self, inquiry: _Inquiry) -> bool:
+        inquiry.events_end = inquiry.events_end or await asyncio.to_thread(self._positions.ends, [self._events])
+        return await asyncio.to_thread(has_reached, self._cluster, await self._folded(), inquiry.events_end)
+
+    async def _folded(self) -> Offsets:
+        return {(self._events, n): at for n, at in (await intake.read_offsets(self._database, self._events)).items()}
