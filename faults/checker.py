@@ -103,7 +103,7 @@ def messages_arrive_or_are_reported_lost(evidence: "Evidence") -> Iterator[str]:
         if leaf["own_status"] == "error" and "was lost" in leaf["detail"]:
             lost.add(message)
         elif leaf["own_status"] in FINAL and leaf["own_status"] != outcomes.get(message):
-            yield f"{message} ended {leaf['own_status']} {leaf['detail']}, and its handler noted {outcomes.get(message)}"
+            yield f"{message} ended {leaf['own_status']} {leaf['detail']}; its handler noted {outcomes.get(message)}"
     for _, root, source, channel, count in evidence.ledger["published"]:
         for receiver in RECEIVERS[channel]:
             missing = {(source, receiver, seq) for seq in range(count) if (source, receiver, seq) not in outcomes}

@@ -4,7 +4,7 @@ import asyncio
 import random
 import signal
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any, NamedTuple
@@ -27,13 +27,16 @@ class Fault(NamedTuple):
     targets: Sequence[str]
     """No two faults have one target at once."""
     inject: Callable[[], Awaitable[None]]
+    weight: float = 1
+    """How often it is drawn. Those that start several processes are rarer."""
 
 
 class Nemesis:
     """A frozen process stays so for `freeze` seconds, which should outlast its leases and sessions."""
 
-    def __init__(self, load: Load, stack: Stack, freeze: float) -> None:
+    def __init__(self, load: Load, stack: Stack, freeze: float, without: Collection[str] = ()) -> None:
         self._load, self._rig, self._stack, self._freeze = load, load.rig, stack, freeze
+        self._without = without
         self._busy = defaultdict[str, asyncio.Lock](asyncio.Lock)
 
     def deck(self, chance: random.Random) -> list[Fault]:
@@ -44,18 +47,18 @@ class Nemesis:
             faults.append(Fault(f"kill {kind}", [killed], partial(self._kill, killed)))
             faults.append(Fault(f"freeze {kind}", [frozen], partial(self._stop_for_long, frozen)))
         cut = chance.sample(rig.names, len(rig.names) // 2)
-        return [
-            *faults,
+        faults += [
             Fault("lose a broker", ["kafka"], partial(self._crash, [chance.choice(brokers)], signal.SIGKILL)),
-            Fault("lose all brokers", ["kafka"], partial(self._crash, brokers, signal.SIGKILL)),
+            Fault("lose all brokers", ["kafka"], partial(self._crash, brokers, signal.SIGKILL), 0.5),
             Fault("restart PostgreSQL", ["postgres"], partial(self._crash, [self._stack.postgres], signal.SIGQUIT)),
             Fault("end database sessions", ["postgres"], self._end_sessions),
             Fault("cut connections", [], partial(self._cut, cut)),
-            Fault("rebalance storm", ["storm"], self._storm),
+            Fault("rebalance storm", ["storm"], self._storm, 0.5),
             Fault("bad records", ["kafka"], partial(asyncio.to_thread, self._flood, chance.random())),
             Fault("expire a channel", ["kafka"], self._expire),
-            Fault("migrate", ["kafka", "postgres", "worker-1", "rollup-1"], self._upgrade),
+            Fault("migrate", ["kafka", "postgres", "worker-1", "rollup-1"], self._upgrade, 0.7),
         ]
+        return [fault for fault in faults if fault.kind not in self._without]
 
     async def inject(self, fault: Fault) -> None:
         async with AsyncExitStack() as held:

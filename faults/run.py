@@ -41,7 +41,7 @@ async def run(stack: Stack, folder: Path, plan: Plan) -> Evidence:
     settings |= {"session_seconds": plan.session_seconds, "lease_seconds": plan.lease_seconds}
     async with Rig(folder, settings).running() as rig:
         load = Load(rig, plan.seed, plan.rate, widest=int(plan.rate / 2))
-        nemesis = Nemesis(load, stack, freeze=1.3 * max(plan.session_seconds, plan.lease_seconds))
+        nemesis = Nemesis(load, stack, 1.3 * max(plan.session_seconds, plan.lease_seconds), plan.without)
         await load.call(lambda client: client.put_receiver("absentee", channel="brief"))
         async with load.running():
             await (_time_recoveries if plan.timed else _wreak_havoc)(nemesis, load, plan)
@@ -52,32 +52,34 @@ async def run(stack: Stack, folder: Path, plan: Plan) -> Evidence:
 
 
 async def _wreak_havoc(nemesis: Nemesis, load: Load, plan: Plan) -> None:
+    """Each kind of fault once, and then whichever chance draws among those whose targets are free."""
     chance, room, injected, subjobs = random.Random(plan.seed), asyncio.Semaphore(plan.at_once), 0, 0
+    first = nemesis.deck(chance)
     async with asyncio.TaskGroup() as tasks:
-        while injected < plan.faults or subjobs < plan.subjobs:
-            deck = [fault for fault in nemesis.deck(chance) if fault.kind not in plan.without]
-            chance.shuffle(deck)
-            while deck:
+        while first or injected < plan.faults or subjobs < plan.subjobs:
+            await asyncio.sleep(0.2)
+            async with room:
+                free = list(filter(nemesis.is_free, first or nemesis.deck(chance)))
+            if free:
+                [fault] = chance.choices(free, [each.weight for each in free])
+                first = [each for each in first if each is not fault]
                 await room.acquire()
-                deck.remove(fault := next(filter(nemesis.is_free, deck), deck[0]))
                 tasks.create_task(nemesis.inject(fault)).add_done_callback(lambda _: room.release())
-                injected += 1
-                await asyncio.sleep(0.2)
-            subjobs = (await load.rig.query(_ENDED))[0][0]
-            print(f"{injected} faults, {subjobs:,} subjobs", flush=True)
+                if (injected := injected + 1) % 10 == 0:
+                    subjobs = (await load.rig.query(_ENDED))[0][0]
+                    print(f"{injected} faults, {subjobs:,} subjobs", flush=True)
 
 
 async def _time_recoveries(nemesis: Nemesis, load: Load, plan: Plan) -> None:
     """A freeze is probed while it lasts. Any other fault is probed once what it stopped has started again."""
     await probe(load, _PATIENCE_SECONDS)
     for fault in nemesis.deck(random.Random(plan.seed)):
-        if fault.kind not in plan.without:
-            began, harm = time.monotonic(), asyncio.create_task(nemesis.inject(fault))
-            await asyncio.sleep(0.5)
-            missing = await probe(load, _PATIENCE_SECONDS)
-            print(f"{fault.kind}: {time.monotonic() - began:.1f} s", *missing, flush=True)
-            await harm
-            await probe(load, _PATIENCE_SECONDS)
+        began, harm = time.monotonic(), asyncio.create_task(nemesis.inject(fault))
+        await asyncio.sleep(0.5)
+        missing = await probe(load, _PATIENCE_SECONDS)
+        print(f"{fault.kind}: {time.monotonic() - began:.1f} s", *missing, flush=True)
+        await harm
+        await probe(load, _PATIENCE_SECONDS)
 
 
 def report(evidence: Evidence) -> bool:

@@ -27,6 +27,8 @@ _OUTAGES = (
     asyncpg.InsufficientResourcesError,
     asyncpg.InvalidAuthorizationSpecificationError,
     asyncpg.InvalidCatalogNameError,
+    asyncpg.InternalClientError,  # The server ended the session between two statements.
+    asyncpg.InvalidCachedStatementError,  # A migration changed a table. The next try prepares afresh.
 )
 
 # Writers reach every row by its key. A plan cached while a table was small would scan it once it is large.
@@ -47,6 +49,10 @@ class Database:
                 yield connection
         except _OUTAGES as error:
             raise UnreachableError(f"PostgreSQL (ANABRANCH_DATABASE) does not answer: {describe(error)}") from error
+        except asyncpg.InterfaceError as error:
+            if isinstance(error, ValueError):  # A bad argument, and not a connection that has closed.
+                raise
+            raise UnreachableError(f"the connection to PostgreSQL was lost: {describe(error)}") from error
 
     @asynccontextmanager
     async def transaction(self, opening: str = "") -> AsyncGenerator[Connection]:

@@ -31,6 +31,8 @@ class Hooks(NamedTuple):
     """Takes Kafka messages, their partitions' windows, and a time at which this member surely owned them."""
     drain: Callable[[float], Awaitable[None]]
     """Gives up every delivery, after at most so many seconds for running handlers to end and be settled."""
+    vouch: Callable[[int], None]
+    """Until this time the partitions are surely this member's, even if its process stands still."""
     missed: Callable[[dict[tuple[str, int], int]], Coroutine[Any, Any, bool]]
     """Kafka has dropped records before these offsets, which may be unread. Returns whether that is on record."""
 
@@ -78,15 +80,18 @@ class GroupConsumer:
 
     async def _consume(self) -> None:
         polled = committed = self._hooks.clock()
+        sure_for = int(self._cluster.settings.session_seconds * 500_000)
         while True:
             await self._regulate()
             now = self._hooks.clock()
-            if now - polled > self._cluster.settings.session_seconds * 500_000:
+            if now - polled > sure_for:
                 # This process stood still. What it fetched before may be someone else's by now, and a report
                 # under a later run would outrank theirs. librdkafka notices within a second.
                 await asyncio.sleep(min(1.2, self._cluster.settings.session_seconds / 3))
             polled = now
-            if messages := await self._call(self._fetch, 0.01 if self._paused else _POLL_SECONDS):
+            messages = await self._call(self._fetch, 0.01 if self._paused else _POLL_SECONDS)
+            self._hooks.vouch(now + sure_for)
+            if messages:
                 await self._hooks.deliver(messages, self._windows, now // 1000)
             if now - committed > _COMMIT_SECONDS * 1e6:
                 committed = now

@@ -153,7 +153,7 @@ class Executor(Generic[Item]):
         return tasks
 
     async def _work(self, lane: _Lane[Item]) -> None:
-        now, logged, set_capture = self._now, self._listener.logged, capture.current.set
+        gate, now, logged, set_capture = self._gate, self._now, self._listener.logged, capture.current.set
         while not self._stopped:
             if not (tasks := self._take()):
                 self._looking -= 1
@@ -161,7 +161,12 @@ class Executor(Generic[Item]):
                 self._asleep.append(lane)
                 await lane.wakeup
                 continue
-            started = now()
+            if (started := now()) > gate.sure_until:
+                gate.doubt()
+                for task in reversed(tasks):
+                    task.attempt -= 1
+                    self._lines.put_first(task)
+                continue
             if not self._staffing:
                 self._staffing, self._slice_end = True, started + _SLICE_MICROS
                 self._loop.call_soon(self._staff)

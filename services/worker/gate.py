@@ -16,6 +16,9 @@ class Gate:
         self.on_open: Callable[[], None] = lambda: None
         self.watching = False
         """False means that `admit` would say yes, and need not be asked."""
+        self.sure_until = 2**62
+        """After this time the tasks may be another worker's, and none starts before `vouch`."""
+        self._doubting = False
         self._book, self._loop = book, asyncio.get_running_loop()
         self._paused, self._permits = False, 0
         self._rate: float | None = None
@@ -29,9 +32,18 @@ class Gate:
             self._paused, self._rate, self._permits, self._booking, self.watching = paused, rate, 0, None, True
             self.on_open()
 
+    def vouch(self, until: int) -> None:
+        self.sure_until = until
+        if self._doubting:
+            self._doubting = False
+            self.on_open()
+
+    def doubt(self) -> None:
+        self._doubting = self.watching = True
+
     def admit(self) -> bool:
         """After a no, `on_open` is called when it is worth asking again."""
-        if self._paused:
+        if self._paused or self._doubting:
             return False
         now = self._loop.time()
         if (wait := self.breaker.wait(now)) > 0:

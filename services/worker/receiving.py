@@ -56,7 +56,7 @@ class ReceiverRunner:
                 self._executor.stop_unwanted()
 
     async def run(self) -> None:
-        hooks = Hooks(self._publisher.clock.now, self._deliver, self._drain, self._note_gaps)
+        hooks = Hooks(self._publisher.clock.now, self._deliver, self._drain, self.gate.vouch, self._note_gaps)
         self._consumer = GroupConsumer(self._publisher.cluster, self._registration, hooks)
         await self._consumer.run()
 
