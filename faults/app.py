@@ -4,6 +4,7 @@ import asyncio
 import os
 import random
 import secrets
+from pathlib import Path
 from typing import Any
 
 from anabranch.sdk import App, Job, Message, PermanentError, Skip
@@ -58,6 +59,8 @@ async def crm(message: Message) -> None:
         raise ConnectionError("scripted")
     if fate == "slow":
         await asyncio.sleep(0.3)
+    while fate == "stuck" and not Path(f"{os.environ[VARIABLE]}.unstuck").exists():
+        await asyncio.sleep(0.1)
     handled("crm", message, "skipped" if fate == "skipped" else "done")
     if fate == "skipped":
         raise Skip

@@ -173,6 +173,8 @@ def moments_fire_once(evidence: "Evidence") -> Iterator[str]:
     for name in TRIGGERS:
         firings = {row["scheduled"]: row for row in evidence.tables["firings"] if row["name"] == name}
         times = {kind: at for at, trigger, kind in evidence.ledger["trigger"] if trigger == name}
+        if not times:
+            continue
         for moment in range(math.ceil(times["enabled"] * 1e6 / step) * step, int(times["ending"] * 1e6), step):
             if moment not in firings:
                 yield f"moment {moment} of {name} has no record"

@@ -112,17 +112,18 @@ class Load:
 
     async def _take(self, chance: random.Random) -> None:
         while not self._over:
-            await self.work_on_resources(4, tardy=chance.random() < 0.3)
+            await self.work_on_resources(4, linger=partial(asyncio.sleep, 1.2) if chance.random() < 0.3 else None)
             await asyncio.sleep(0.4)
 
-    async def work_on_resources(self, count: int, *, tardy: bool = False) -> None:
-        """A tardy taker outstays its lease, and then tries to finish all the same."""
-        lease_ms = 100 if tardy else 5000
+    async def work_on_resources(self, count: int, linger: Callable[[], Awaitable[object]] | None = None) -> None:
+        """A taker that lingers outstays its lease, and then tries to finish all the same."""
+        lease_ms = 100 if linger else 5000
         with suppress(AnabranchError):  # There was nothing to take, or the lease is lost.
             taken = await self.call(lambda client: client.take_resources("cases", count=count, lease_ms=lease_ms))
             for each in taken.items:
                 self._note("took", each.id, taken.lease, each.attempts, each.updated_at.timestamp(), lease_ms / 1000)
-            await asyncio.sleep(1.2 if tardy else 0)
+            if linger:
+                await linger()
             lease = taken.lease or ""
             for done in await self.call(
                 lambda client: client.finish_resources("cases", lease, taken.items, result=lease)

@@ -105,3 +105,21 @@ def test_each_owner_of_a_partition_gets_exactly_the_records_that_are_not_settled
                 unsettled.remove(offset)
         checkpoint = window.checkpoint()
         assert all(offset >= checkpoint[0] for offset in unsettled)
+
+
+async def test_no_handler_starts_while_its_partition_may_be_another_workers():
+    gate, recorder, clock, attempts = Gate(), Recorder(), Clock(), []
+
+    async def handler(tasks):
+        attempts.append(tasks[0].attempt)
+        if tasks[0].number == 1:
+            gate.vouch(clock.now() - 1)  # As if the process had stood still in this handler.
+
+    executor = Executor(handler, recorder, ReceiverSpec(channel="c"), clock, gate)
+    executor.submit([Numbered(number, b"key") for number in range(4)])
+    await until(lambda: gate.watching or len(recorder.ended) == 4)
+    assert recorder.ended == [0, 1]
+    gate.vouch(2**62)
+    await until(lambda: recorder.ended == [0, 1, 2, 3])
+    assert attempts == [1] * 4
+    await executor.stop(0)
