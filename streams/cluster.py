@@ -45,6 +45,9 @@ class Cluster:
             "logger": _log,
             "log_level": 4,
             "reconnect.backoff.max.ms": 2000,
+            # Until all have seen a channel's new partitions, producers disagree on where a key goes.
+            "topic.metadata.refresh.interval.ms": int(self.settings.session_seconds * 1000),
+            "metadata.max.age.ms": 900_000,
             "allow.auto.create.topics": False,
         }
 

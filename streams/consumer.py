@@ -64,7 +64,6 @@ class GroupConsumer:
             "partition.assignment.strategy": "range",
             "session.timeout.ms": int(settings.session_seconds * 1000),
             "heartbeat.interval.ms": int(settings.session_seconds * 100),
-            "topic.metadata.refresh.interval.ms": int(settings.session_seconds * 1000),  # To see new partitions.
             "max.poll.interval.ms": int(settings.poll_interval_seconds * 1000),
         }
         self._consumer: Any = confluent_kafka.Consumer(config)
