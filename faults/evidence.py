@@ -74,15 +74,16 @@ def _records(kafka: str, topic: str) -> Iterator[Any]:
     consumer.close()
 
 
-def all_read(rig: Rig, folded: dict[int, int]) -> bool:
-    """Whether every receiver that is present is at the end of its channel, and `folded` at the end of the events."""
+def unread(rig: Rig, folded: dict[int, int]) -> list[str]:
+    """Where a receiver has not committed to the end of its channel, or `folded` is short of the end of the events."""
     places = [(f"receiver.{name}", f"data.{each}") for each in ("people", "audit") for name in RECEIVERS[each]]
+    behind: list[str] = []
     for group, suffix in [*places, ("checker", "events")]:
         topic, options = rig.topic(suffix), {"group.id": rig.topic(group), "log_level": 0}
         with closing(Consumer({"bootstrap.servers": rig.settings["kafka"], **options})) as consumer:
             partitions = [TopicPartition(topic, n) for n in consumer.list_topics(topic, 60).topics[topic].partitions]
             for each in consumer.committed(partitions, 60):
                 offset = folded.get(each.partition, 0) if suffix == "events" else max(each.offset, 0)
-                if offset < consumer.get_watermark_offsets(each, 60)[1]:
-                    return False
-    return True
+                if offset < (end := consumer.get_watermark_offsets(each, 60)[1]):
+                    behind.append(f"{group} is at {offset} of {end} in partition {each.partition} of {suffix}")
+    return behind

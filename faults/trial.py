@@ -4,7 +4,7 @@ import asyncio
 import time
 from functools import partial
 
-from faults.evidence import Evidence, all_read, gather
+from faults.evidence import Evidence, gather, unread
 from faults.load import Load
 from faults.rig import Rig, eventually
 
@@ -54,15 +54,15 @@ async def settle(load: Load, seconds: float) -> Evidence:
         await load.work_on_resources(1000)
         await asyncio.sleep(1)
         before, size = size, (rig.folder / "ledger").stat().st_size
-        return before == size and not (await rig.query(_UNFINISHED))[0][0] and await _caught_up(rig)
+        return before == size and not (await rig.query(_UNFINISHED))[0][0] and not await _unread(rig)
 
-    await eventually(quiet, seconds)
-    for crash in rig.crashes:
-        rig.ledger.note("broken", crash)
+    stuck = [] if await eventually(quiet, seconds) else ["the work did not come to an end", *await _unread(rig)]
+    for what in *rig.crashes, *stuck:
+        rig.ledger.note("broken", what)
     return await gather(rig)
 
 
-async def _caught_up(rig: Rig) -> bool:
+async def _unread(rig: Rig) -> list[str]:
     """A source whose publisher died is final at once, so only Kafka knows whether its messages are all handled."""
     stored = {row["partition"]: row["next_offset"] for row in await rig.query("table anabranch.rollup_offsets")}
-    return await asyncio.to_thread(all_read, rig, stored)
+    return await asyncio.to_thread(unread, rig, stored)

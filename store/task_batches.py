@@ -7,10 +7,11 @@ from typing import Literal, NamedTuple
 
 from ..schemas.access import PLATFORM
 from ..schemas.pipelines import PipelineSpec, StepSpec
-from ..schemas.values import SECOND
+from ..schemas.values import SECOND, encode
 from . import pipeline_runs
 from .database import Database, Row
 from .nodes import array_text, transpose
+from .task_deaths import SUSPECT_DEATHS, count_death
 from .task_intake import admit_inbox
 from .task_lines import OFFER, SELECT, Lines, locked, spec_of
 
@@ -22,7 +23,7 @@ _READY = """
         ) as oldest
     ) as counted where before < $4
 """
-_FIELDS = "number, id, key, errors, input"
+_FIELDS = "number, id, key, errors, input, deaths"
 _HEADS = f"""
     select {_FIELDS}, ticket, shared and not alone as leads, place from anabranch.tasks
     where pipeline = $1 and number = any($2::text::bigint[])
@@ -47,6 +48,7 @@ _MOVE = """
     with moved as (
         update anabranch.tasks
         set changed = $3, step = $4, status = $5, open = $6, errors = coalesce($7, errors), input = coalesce($8, input),
+            deaths = case when $6 and $7::integer is null then deaths else 0 end,
             ticket = case when $9 or not shared then $10::bigint end
         where pipeline = $1 and number = any($2::text::bigint[]) returning number, ticket, shared, key, place
     )
@@ -205,16 +207,23 @@ async def keep_up(database: Database, lease_seconds: float) -> bool:
             async with database.transaction() as connection, locked(connection, PLATFORM, name) as lines:
                 leases = [lines.leases[lease] for lease in lost if lease in lines.leases]
                 leases = [each for each in leases if min(each["expires"], each["stop_by"]) < lines.now]
-                for lease in leases:
-                    why = "its batch ran too long" if lease["stop_by"] < lines.now else "its worker was lost"
-                    for number in lease["numbers"]:
-                        lines.note(number, "taken back", lease["step"], lease["robot"], why)
-                await _save(lines, [Progress(lease["lease"], [], True, None) for lease in leases])
+                await _save(lines, [await _take_back(lines, lease) for lease in leases])
                 more |= await admit_inbox(lines)
                 await lines.flush()
                 if lines.row["running"]:
                     await pipeline_runs.end_if_idle(lines)
     return more
+
+
+async def _take_back(lines: Lines, lease: Row) -> Progress:
+    overran, ended = lease["stop_by"] < lines.now, list[Ended]()
+    if lease["expires"] < lines.now and (task := await count_death(lines, lease)):
+        detail = encode({"error": f"its worker died {task['deaths']} times while it ran"})
+        ended.append(Ended(task["number"], task["errors"] + 1, "refused", 0, None, detail))
+    why = "its batch ran too long" if overran else "its worker was lost"
+    for number in () if ended else lease["numbers"]:
+        lines.note(number, "taken back", lease["step"], lease["robot"], why)
+    return Progress(lease["lease"], ended, True, None)
 
 
 def _works(spec: PipelineSpec, row: Row) -> bool:
@@ -228,6 +237,9 @@ async def _claim(lines: Lines, step: StepSpec, threads: int, room: int) -> list[
     if not offered:
         return []
     stretches = await _stretches(lines, step, offered[:wanted], wanted)
+    if any(task[5] >= SUSPECT_DEATHS for tasks in stretches for task in tasks):
+        # One task, and only while the worker has no other batch of this step to take down with it.
+        threads, room = 1, int(threads == step.threads)
     # A key stays in one batch, and the keys are spread over the threads.
     batches, used = [list[Row]()], wanted
     size = -(-min(sum(map(len, stretches)), wanted) // threads)
@@ -257,9 +269,9 @@ async def _claim(lines: Lines, step: StepSpec, threads: int, room: int) -> list[
 async def _stretches(lines: Lines, step: StepSpec, offered: list[tuple[int, int, int]], wanted: int) -> list[list[Row]]:
     """For each offered task: itself and those that may follow it, or nothing if the offer is stale."""
     found = await lines.connection.fetch(_HEADS, lines.id, array_text(each[0] for each in offered))
-    heads = {(row[0], row[5]): row for row in found}
+    heads = {(row[0], row[6]): row for row in found}
     stretches = [[head] if (head := heads.get(each[:2])) else [] for each in offered]
-    leading = {each[0]["key"]: each for each in stretches if each and each[0][6]}
+    leading = {each[0]["key"]: each for each in stretches if each and each[0][7]}
     # Many keys a little each, since a failure sends back all of its key that are behind it.
     length = min(max(-(-wanted // len(offered)), _SHORTEST_STRETCH), step.batch_size)
     if leading and length > 1 and lines.spec.order == "step":

@@ -6,11 +6,15 @@ from datetime import UTC, datetime
 import pytest
 from confluent_kafka import OFFSET_END, TopicPartition
 from confluent_kafka.admin import AdminClient
-from support.system import APPS, until
+from support.system import APPS, move_clock, until
 
+from anabranch.schemas.access import PLATFORM
 from anabranch.schemas.errors import UnreachableError
+from anabranch.schemas.pipelines import PipelineSpec, StepSpec
 from anabranch.services.worker.poison import DEATHS
-from anabranch.store import migrate
+from anabranch.store import migrate, pipelines, task_batches, task_intake
+from anabranch.store.task_batches import Ended, Progress
+from anabranch.store.task_deaths import FATAL_DEATHS
 
 
 def partitions(system, topic):
@@ -221,3 +225,21 @@ async def test_a_session_that_ends_in_mid_transaction_is_an_outage_and_no_intern
             connection.add_termination_listener(lambda _: ended.set())
             await database.fetch("select pg_terminate_backend($1)", connection.get_server_pid())
             await ended.wait()
+
+
+async def test_a_task_that_kills_its_worker_fails_alone(database):
+    await pipelines.declare(database, "p", PipelineSpec(steps=[StepSpec(name="s", threads=2, batch_size=4)]))
+    tasks = [task_intake.Given(str(number), None, b"null") for number in range(12)]
+    await task_intake.register(database, PLATFORM, "p", tasks, replace=False, since=None, key=None)
+    deaths, reports = 0, []
+    while batches := (await task_batches.exchange(database, "p", "w", reports, {"s": 0}, 30)).batches:
+        if any(task.id == "5" for batch in batches for task in batch.tasks):
+            deaths, reports = deaths + 1, []
+            assert deaths <= FATAL_DEATHS
+            await move_clock(database, 100 * deaths)
+            await task_batches.keep_up(database, 30)
+        else:
+            endings = [[Ended(task.number, 1, "done", 0, b"null", None) for task in each.tasks] for each in batches]
+            reports = [Progress(each.lease, ended, True, None) for each, ended in zip(batches, endings, strict=True)]
+    statuses = dict(map(tuple, await database.fetch("select id, status from anabranch.tasks")))
+    assert statuses == {task.id: "done" for task in tasks} | {"5": "error"}

@@ -10,7 +10,7 @@ from support.system import APPS, PATIENCE, until
 
 from anabranch.services.local.stack import local_stack
 from faults.checker import RULES, check
-from faults.evidence import all_read, gather
+from faults.evidence import gather, unread
 from faults.ledger import read_ledger
 from faults.load import Load
 from faults.rig import Rig
@@ -89,7 +89,7 @@ async def test_the_checker_reports_offsets_committed_early_and_a_missing_lease_c
         await load.work_on_resources(1, linger=lambda: until(taken_over))
 
         async def all_committed():
-            return await asyncio.to_thread(all_read, rig, defaultdict(lambda: 2**62))
+            return not await asyncio.to_thread(unread, rig, defaultdict(lambda: 2**62))
 
         job = await load.start_tree("once", 40, ["stuck"] * 40)
         await until(lambda: rig.query("select from anabranch.main_jobs where own_status = 'done'"))
