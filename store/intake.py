@@ -13,9 +13,11 @@ from .database import Connection, Database
 from .nodes import transpose
 from .rejected import reject
 
+# A rollup that was frozen must not put an offset back. Only reading from 0 does, as with a topic that was made anew.
 _ADVANCE = """
     insert into anabranch.rollup_offsets as known select $1, * from unnest($2::integer[], $3::bigint[])
     on conflict (topic, partition) do update set next_offset = excluded.next_offset
+    where known.next_offset < excluded.next_offset or known.partition = any($4)
 """
 
 
@@ -57,7 +59,8 @@ async def take_in(database: Database, topic: str, records: Sequence[EventRecord]
         folded = await trees.apply(connection, forest, reports)
         await reject(connection, rejections)
         await activity.count(connection, folded)
-        await connection.execute(_ADVANCE, topic, *transpose(sorted(offsets.items())))
+        afresh = list({record.partition for record in records if record.follows == 0})
+        await connection.execute(_ADVANCE, topic, *transpose(sorted(offsets.items())), afresh)
     return True
 
 

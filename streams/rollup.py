@@ -1,19 +1,24 @@
 """The rollup: a Faust agent feeds a bounded queue, and one writer commits what is waiting to PostgreSQL."""
 
 import asyncio
+import contextlib
 import tempfile
 from functools import partial
 
+from ..schemas.errors import UnreachableError
 from ..schemas.events import parse_events
 from ..store import gaps, intake
 from ..store.database import Database
 from .cluster import Cluster
 from .faust_driver import Fetched, run_stream
-from .positions import Positions
+from .lookup import has_reached
+from .positions import Offsets, Positions
 from .supervision import persist
 
 _BATCH_BYTES = 1_000_000
 _BATCH_RECORDS = 2000
+_STALL_SESSIONS = 2
+"""Longer than it takes the group to replace a member that died."""
 
 
 class Rollup:
@@ -24,12 +29,32 @@ class Rollup:
     async def run(self) -> None:
         """Runs until something fails. Another call goes on from the offsets in PostgreSQL."""
         self._waiting: list[Fetched] = []
+        self._writing: list[Fetched] = []
         self._bytes = 0
         self._arrived, self._room = asyncio.Event(), asyncio.Event()
         with tempfile.TemporaryDirectory() as folder:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(run_stream(self._cluster, folder, self._read_offsets, self._enqueue))
                 tasks.create_task(self._write())
+                tasks.create_task(self._watch())
+
+    async def _watch(self) -> None:
+        """After rebalances in quick succession Faust can hold a partition and never read it. A new start cures that."""
+        stored, ends = dict[int, int](), Offsets()
+        while True:
+            await asyncio.sleep(_STALL_SESSIONS * self._cluster.settings.session_seconds)
+            earlier, earlier_ends, ends = stored, ends, Offsets()
+            with contextlib.suppress(UnreachableError):
+                stored, busy = await intake.read_offsets(self._database, self._topic), self._writing
+                still = {
+                    at: end
+                    for at, end in earlier_ends.items()
+                    if stored.get(at[1]) == earlier.get(at[1]) and all(each.partition != at[1] for each in busy)
+                }
+                folded = {at: stored.get(at[1], 0) for at in still}
+                if not await asyncio.to_thread(has_reached, self._cluster, folded, still):
+                    raise RuntimeError("events are waiting that no rollup reads, so this one joins its group anew")
+                ends = await asyncio.to_thread(self._positions.ends, [self._topic])
 
     async def _read_offsets(self) -> dict[int, int]:
         return await persist("reading the offsets", partial(intake.read_offsets, self._database, self._topic))
@@ -56,6 +81,7 @@ class Rollup:
         while True:
             await self._arrived.wait()
             batch, self._waiting, self._bytes = self._waiting, [], 0
+            self._writing = batch
             self._arrived.clear()
             self._room.set()
             records = [intake.EventRecord(*record[:5], *parse_events(record.content.value)) for record in batch]
@@ -64,5 +90,6 @@ class Rollup:
             if not await persist("the rollup", partial(intake.take_in, self._database, self._topic, records)):
                 # Faust drops buffered records when the group rebalances, and a database can be restored.
                 raise RuntimeError("the stream is ahead of the offsets in PostgreSQL, and starts again from them")
+            self._writing = []
             for record in batch:
                 record.ack()

@@ -11,8 +11,9 @@ from support.system import APPS, move_clock, until
 from anabranch.schemas.access import PLATFORM
 from anabranch.schemas.errors import UnreachableError
 from anabranch.schemas.pipelines import PipelineSpec, StepSpec
+from anabranch.schemas.records import Content
 from anabranch.services.worker.poison import DEATHS
-from anabranch.store import migrate, pipelines, task_batches, task_intake
+from anabranch.store import intake, migrate, pipelines, task_batches, task_intake
 from anabranch.store.task_batches import Ended, Progress
 from anabranch.store.task_deaths import FATAL_DEATHS
 
@@ -243,3 +244,21 @@ async def test_a_task_that_kills_its_worker_fails_alone(database):
             reports = [Progress(each.lease, ended, True, None) for each, ended in zip(batches, endings, strict=True)]
     statuses = dict(map(tuple, await database.fetch("select id, status from anabranch.tasks")))
     assert statuses == {task.id: "done" for task in tasks} | {"5": "error"}
+
+
+async def test_a_rollup_that_was_frozen_cannot_put_an_offset_back(database):
+    records = [intake.EventRecord(0, n, n, 0, Content(key=None, value=b"[]"), [], []) for n in range(5)]
+    assert await intake.take_in(database, "events", records)
+    assert await intake.take_in(database, "events", records[1:3])
+    assert await intake.read_offsets(database, "events") == {0: 5}
+
+
+async def test_a_rollup_starts_anew_when_events_lie_unread(bare):
+    bare.variables["ANABRANCH_SESSION_SECONDS"] = "1.5"
+    await bare.start("rollup")
+    bare.produce("events", [], [], key=b"one partition")
+    folded = "select sum(next_offset) = 2 from anabranch.rollup_offsets"
+    await until(lambda: bare.database.fetchval(folded))
+    # No further record comes that would show the stream its mistake.
+    await bare.database.fetch("update anabranch.rollup_offsets set next_offset = 1")
+    await until(lambda: bare.database.fetchval(folded))
