@@ -5,6 +5,7 @@ import random
 import signal
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Sequence
+from concurrent.futures import wait
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 from confluent_kafka import OFFSET_END, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 
+from anabranch.schemas.errors import SetupError
 from anabranch.services.local.processes import Server
 from anabranch.services.local.stack import Stack
 from faults.load import Load
@@ -65,7 +67,10 @@ class Nemesis:
             for target in sorted(fault.targets):
                 await held.enter_async_context(self._busy[target])
             self._rig.ledger.note("fault", fault.kind, fault.targets)
-            await fault.inject()
+            try:
+                await fault.inject()
+            except (SetupError, TimeoutError) as error:
+                self._rig.ledger.note("broken", f"after {fault.kind}: {error}")
 
     def is_free(self, fault: Fault) -> bool:
         return not any(self._busy[target].locked() for target in fault.targets)
@@ -143,8 +148,8 @@ class Nemesis:
     def _drop_all(self, topic: str) -> None:
         admin = self._admin()
         ends = [TopicPartition(topic, n, OFFSET_END) for n in admin.list_topics(topic, 60).topics[topic].partitions]
-        for dropped in admin.delete_records(ends).values():
-            dropped.result()
+        # It fails if a replica is slow to follow, and the leader has dropped them all the same.
+        wait(admin.delete_records(ends).values())
 
     async def _upgrade(self) -> None:
         """A release that adds a column to each busy table. Two services move to it, and the others lag behind."""

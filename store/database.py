@@ -31,10 +31,14 @@ _OUTAGES = (
     asyncpg.InvalidCachedStatementError,  # A migration changed a table. The next try prepares afresh.
 )
 
+SCHEMA_LOCK = 0x616E616272616E63
+"""Every transaction shares it, and a migration takes it alone, so the two cannot deadlock over tables."""
+
 # Writers reach every row by its key. A plan cached while a table was small would scan it once it is large.
-_BEGIN = """
+_BEGIN = f"""
     begin; set local enable_seqscan = off; set local enable_hashjoin = off; set local enable_mergejoin = off;
-    set local jit = off; set local idle_in_transaction_session_timeout = '30s'
+    set local jit = off; set local idle_in_transaction_session_timeout = '30s';
+    select pg_advisory_xact_lock_shared({SCHEMA_LOCK})
 """
 
 

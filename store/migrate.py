@@ -9,13 +9,12 @@ import asyncpg
 from ..schemas.errors import SetupError
 from ..schemas.retrying import backoff
 from . import migrations
-from .database import Connection, Database
+from .database import SCHEMA_LOCK, Connection, Database
 
 _LOCK = "select pg_advisory_xact_lock(hashtext('anabranch.migrate'))"
-# Every writer of a table queues behind a migration that waits for it, and may hold the next table that it needs.
-# So it gives way, before PostgreSQL would look for a deadlock and pick a victim.
-_GIVE_WAY = "set local lock_timeout = '500ms'"
-_TRIES = 200
+# Every writer queues behind a migration that waits, so it gives way to a long transaction and tries again.
+_STOP_WRITERS = f"set local lock_timeout = '3s'; select pg_advisory_xact_lock({SCHEMA_LOCK})"
+_TRIES = 30
 _PREPARE = """
     create schema if not exists anabranch;
     create table if not exists anabranch.migrations (name text primary key, applied timestamptz not null default now())
@@ -27,7 +26,7 @@ async def migrate(database: Database) -> list[str]:
     for tries in range(1, _TRIES):
         with contextlib.suppress(asyncpg.LockNotAvailableError, asyncpg.DeadlockDetectedError):
             return await _apply(database)
-        await asyncio.sleep(min(backoff(0.05, tries), 1))
+        await asyncio.sleep(min(backoff(0.2, tries), 3))
     raise SetupError("the migration could not lock its tables, and changed nothing: look for a long transaction")
 
 
@@ -35,8 +34,8 @@ async def _apply(database: Database) -> list[str]:
     async with database.connection() as connection, connection.transaction():
         await connection.execute(_LOCK)
         await connection.execute(_PREPARE)
-        await connection.execute(_GIVE_WAY)
-        pending = await _pending(connection)
+        if pending := await _pending(connection):
+            await connection.execute(_STOP_WRITERS)
         for name in pending:
             await connection.execute(files(migrations).joinpath(name).read_text())
             await connection.execute("insert into anabranch.migrations (name) values ($1)", name)

@@ -11,21 +11,19 @@ from confluent_kafka import ConsumerGroupTopicPartitions, IsolationLevel, KafkaE
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from ..store.receivers import Registration
-from .cluster import Cluster
+from .cluster import TIMEOUT_SECONDS, Cluster
 
 Offsets = dict[tuple[str, int], int]
 """An offset for each topic and partition."""
 
-_SECONDS = 3
-
 
 class Positions:
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    def __init__(self, cluster: Cluster, seconds: float = TIMEOUT_SECONDS) -> None:
+        self._cluster, self._seconds = cluster, seconds
 
     def metadata(self, topic: str | None = None) -> Any:
         try:
-            return self._admin.list_topics(topic, timeout=_SECONDS)
+            return self._admin.list_topics(topic, timeout=self._seconds)
         except KafkaException as error:
             raise self._cluster.unreachable(error.args[0].str()) from error
         finally:
@@ -41,7 +39,9 @@ class Positions:
         """Kafka forgets the offsets of a group that stays empty, so the registration is the floor."""
         starts, group = self._cluster.starts(receiver), self._cluster.group(receiver.name)
         offsets = {(topic, number): at for topic, each in starts.items() for number, at in enumerate(each)}
-        asked = self._admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)], request_timeout=_SECONDS)
+        asked = self._admin.list_consumer_group_offsets(
+            [ConsumerGroupTopicPartitions(group)], request_timeout=self._seconds
+        )
         for at in self._result(asked[group]).topic_partitions:
             offsets[at.topic, at.partition] = max(at.offset, offsets.get((at.topic, at.partition), 0))
         return offsets
@@ -54,7 +54,7 @@ class Positions:
         known, isolation = self.metadata().topics, IsolationLevel.READ_COMMITTED
         wanted = {TopicPartition(name, n): which for name in set(topics) & known.keys() for n in known[name].partitions}
         asked: dict[Any, Any] = (
-            self._admin.list_offsets(wanted, isolation_level=isolation, request_timeout=_SECONDS) if wanted else {}
+            self._admin.list_offsets(wanted, isolation_level=isolation, request_timeout=self._seconds) if wanted else {}
         )
         return {(at.topic, at.partition): self._result(answer).offset for at, answer in asked.items()}
 

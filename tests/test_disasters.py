@@ -197,12 +197,12 @@ async def test_the_api_refuses_only_new_jobs_of_a_flow_with_a_great_backlog(bare
     await until(lambda: answers("many", 201))
 
 
-async def test_a_migration_gives_way_to_writers_and_old_connections_go_on(database, monkeypatch, tmp_path):
+async def test_a_migration_waits_for_writers_and_old_connections_go_on(database, monkeypatch, tmp_path):
     (tmp_path / "9999_next.sql").write_text(
         "alter table anabranch.sources add x text; alter table anabranch.main_jobs add x text"
     )
     monkeypatch.setattr(migrate, "files", lambda _: tmp_path)
-    waiting = "select exists (select from pg_locks where not granted and relation = 'anabranch.main_jobs'::regclass)"
+    waiting = "select exists (select from pg_locks where not granted and pid in (select pid from pg_stat_activity where datname = current_database()))"
     async with database.transaction() as connection:
         await connection.fetch("select * from anabranch.main_jobs for update")
         migrating = asyncio.create_task(migrate.migrate(database))
