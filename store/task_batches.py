@@ -63,6 +63,7 @@ _RENEW = """
         join unnest($1::integer[], $2::bigint[]) as held (pipeline, lease) using (pipeline, lease)
         for update of batch_leases skip locked
     )
+    returning pipeline, lease
 """
 # After a restart of PostgreSQL, workers get time to renew what they could not.
 _LOST = """
@@ -195,8 +196,8 @@ async def exchange(
     return Exchanged(batches, [each.lease for each in reports if each.lease not in held])
 
 
-async def renew(database: Database, held: Sequence[tuple[int, int]], lease_seconds: float) -> None:
-    await database.fetch(_RENEW, *transpose(held), int(lease_seconds * SECOND))
+async def renew(database: Database, held: Sequence[tuple[int, int]], lease_seconds: float) -> set[tuple[int, int]]:
+    return {(row[0], row[1]) for row in await database.fetch(_RENEW, *transpose(held), int(lease_seconds * SECOND))}
 
 
 async def keep_up(database: Database, lease_seconds: float) -> bool:

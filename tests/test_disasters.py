@@ -12,9 +12,11 @@ from anabranch.schemas.access import PLATFORM
 from anabranch.schemas.errors import UnreachableError
 from anabranch.schemas.pipelines import PipelineSpec, StepSpec
 from anabranch.schemas.records import Content
+from anabranch.sdk import App
+from anabranch.services.worker.batches import Batch
 from anabranch.services.worker.poison import DEATHS
 from anabranch.store import intake, migrate, pipelines, task_batches, task_intake
-from anabranch.store.task_batches import Ended, Progress
+from anabranch.store.task_batches import Claimed, Ended, Given, Progress
 from anabranch.store.task_deaths import FATAL_DEATHS
 
 
@@ -202,12 +204,13 @@ async def test_a_migration_waits_for_writers_and_old_connections_go_on(database,
         "alter table anabranch.sources add x text; alter table anabranch.main_jobs add x text"
     )
     monkeypatch.setattr(migrate, "files", lambda _: tmp_path)
-    waiting = "select exists (select from pg_locks where not granted and pid in (select pid from pg_stat_activity where datname = current_database()))"
+    waiting = "select count(*) from pg_stat_activity where datname = current_database() and wait_event_type = 'Lock'"
     async with database.transaction() as connection:
         await connection.fetch("select * from anabranch.main_jobs for update")
         migrating = asyncio.create_task(migrate.migrate(database))
         await until(lambda: database.fetchval(waiting))
-        await connection.fetch("select * from anabranch.sources for update")
+        # It holds no table yet, so this writer cannot be made to wait for it.
+        await connection.execute("lock table anabranch.sources in row exclusive mode nowait")
     assert await migrating == ["9999_next.sql"]
 
     async with database.connection() as connection:
@@ -262,3 +265,17 @@ async def test_a_rollup_starts_anew_when_events_lie_unread(bare):
     # No further record comes that would show the stream its mistake.
     await bare.database.fetch("update anabranch.rollup_offsets set next_offset = 1")
     await until(lambda: bare.database.fetchval(folded))
+
+
+async def test_a_batch_begins_no_task_once_its_lease_has_run_out():
+    pipeline = App().pipeline("p")
+
+    @pipeline.step
+    async def step(params):
+        if params == 1:
+            batch.leased_until = 0  # As if the process had stood still in this handler.
+
+    tasks = [Given(number, str(number), "key", 0, b"%d" % number) for number in range(4)]
+    batch = Batch(Claimed(1, 1, pipeline.spec.steps[0], tasks), pipeline.steps["step"], 2**62)
+    await asyncio.create_task(batch.run())
+    assert [each.number for each in batch.ended] == [0, 1]

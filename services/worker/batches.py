@@ -25,9 +25,11 @@ log = logging.getLogger("anabranch")
 
 
 class Batch(lines.Task):
-    def __init__(self, claimed: Claimed, step: StepDefinition) -> None:
+    def __init__(self, claimed: Claimed, step: StepDefinition, leased_until: int) -> None:
         super().__init__(None)
         self.claimed, self._step = claimed, step
+        self.leased_until = leased_until
+        """On the monotonic clock. After it the tasks may be another worker's, and none begins."""
         self.ended: deque[Ended] = deque()
         """Outcomes that are not saved yet. The handler's thread adds to it."""
         self.over = self.stopped = self.last_call = False
@@ -98,10 +100,10 @@ class Batch(lines.Task):
         tasks = self.claimed.tasks
         self._first = tasks[0]
         for task in tasks:
-            if self.stopped or self.last_call:
+            if self.stopped or self.last_call or (now := monotonic_ns()) > self.leased_until:
                 return
             if task.key not in self._failed_keys:
-                self._messages, self._began = [], monotonic_ns()
+                self._messages, self._began = [], now
                 self._captured = capture.Capture(_keep, self._messages)
                 capture.current.set(self._captured)
                 yield task, task is tasks[-1]

@@ -34,7 +34,10 @@ def heartbeats(
                     if lost := await leases.heartbeat(database, jobs.robot, held, settings.lease_seconds):
                         main.call_soon_threadsafe(jobs.stop, lost, "it was aborted, or its lease was lost")
                     if batches := [lease for each in pipelines for lease in each.held]:
-                        await task_batches.renew(database, batches, settings.lease_seconds)
+                        asked = time.monotonic_ns()
+                        renewed = await task_batches.renew(database, batches, settings.lease_seconds)
+                        for each in pipelines:
+                            each.renewed(renewed, asked)
                     await clock.set(database)
                     due = time.monotonic() + settings.lease_seconds / 6
 

@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 from functools import partial
+from time import monotonic_ns
 
 from pydantic_core import from_json
 
@@ -51,6 +52,12 @@ class PipelineRunner:
     def held(self) -> list[tuple[int, int]]:
         return [batch.claimed[:2] for batch in list(self._batches.values())]
 
+    def renewed(self, leases: set[tuple[int, int]], asked: int) -> None:
+        """Called from the heartbeat's thread. A lease that has once run out may be on its way to another worker."""
+        for batch in list(self._batches.values()):
+            if batch.claimed[:2] in leases and monotonic_ns() < batch.leased_until:
+                batch.leased_until = asked + int(self._lease_seconds * 1e9)
+
     async def run(self) -> None:
         while True:
             async with self._cycling:
@@ -87,6 +94,7 @@ class PipelineRunner:
             if (pause := await task_batches.seconds_until_work(self._database, name, free)) != 0:
                 return pause or _IDLE_SECONDS
         exchange = partial(task_batches.exchange, self._database, name, self._robot, reports, busy, self._lease_seconds)
+        asked = monotonic_ns()
         claimed, lost = await persist(f"pipeline {name}", exchange)
         for lease in lost:
             self._batches[lease].stopped = True
@@ -94,16 +102,16 @@ class PipelineRunner:
             if report.over:
                 del self._batches[report.lease]
         for each in claimed:
-            self._start(each)
+            self._start(each, asked + int(self._lease_seconds * 1e9))
         return _IDLE_SECONDS if claimed else 0.005
 
-    def _start(self, claimed: Claimed) -> None:
+    def _start(self, claimed: Claimed, leased_until: int) -> None:
         step = claimed.step
         policy = _Policy(step.threads, step.max_run_time)
         if step.name not in self._executors:
             self._executors[step.name] = Executor(self._call, Listener(), policy, self._publisher.clock, Gate())
         self._executors[step.name].policy = policy
-        batch = self._batches[claimed.lease] = Batch(claimed, self._definition.steps[step.name])
+        batch = self._batches[claimed.lease] = Batch(claimed, self._definition.steps[step.name], leased_until)
         self._executors[step.name].submit([batch])
 
     async def _call(self, batches: list[Batch]) -> None:
