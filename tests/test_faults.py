@@ -89,7 +89,7 @@ async def test_the_checker_reports_offsets_committed_early_and_a_missing_lease_c
         await load.work_on_resources(1, linger=lambda: until(taken_over))
 
         async def all_committed():
-            return not await asyncio.to_thread(unread, rig, defaultdict(lambda: 2**62))
+            return not await asyncio.to_thread(unread, rig, dict.fromkeys(range(4), 2**62))
 
         job = await load.start_tree("once", 40, ["stuck"] * 40)
         await until(lambda: rig.query("select from anabranch.main_jobs where own_status = 'done'"))
