@@ -92,7 +92,7 @@ def migrate(
     from ...schemas.settings import Settings
     from ..platform import migrate_all
 
-    wanted = dict(each.partition("=")[::2] for each in partitions or ())
+    wanted = {channel: count for channel, _, count in (each.partition("=") for each in partitions or ())}
     if not all(count.isdecimal() and int(count) <= 10_000 for count in wanted.values()):
         raise InvalidError("--partitions takes a channel and a count up to 10000, as in people=8")
     counts = {channel: int(count) for channel, count in wanted.items()}
