@@ -22,6 +22,7 @@ PROJECT = Path(__file__).parent.parent
 LAYERS = "schemas", "store", "streams", "sdk", "services"
 KINDS = *SERVICES, "worker"
 TOKEN = "a-token-for-the-fault-suite"
+_STOP_SECONDS = 120
 DATABASE_OUTAGES = OSError, asyncpg.PostgresError, asyncpg.InterfaceError
 
 
@@ -47,7 +48,7 @@ class Rig:
         self._command = (sys.executable, str(launcher)) if launcher else COMMAND
         self.children: dict[str, Child] = {}
         self.crashes: list[str] = []
-        """Services that had started, and ended without being told to."""
+        """Services that had started, and ended without being told to, or the other way round."""
         self.releases = 0
 
     @asynccontextmanager
@@ -96,7 +97,12 @@ class Rig:
     async def stop(self, name: str, how: int = signal.SIGTERM) -> None:
         child = self.children.pop(name)
         child.process.send_signal(how)
+        deadline = time.monotonic() + _STOP_SECONDS
         while child.process.poll() is None:
+            if time.monotonic() > deadline:
+                self.crashes.append(f"{name} did not stop when it was told to")
+                child.process.kill()
+                break
             await asyncio.sleep(0.05)
         self._processes.stop(child)
 

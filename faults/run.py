@@ -27,7 +27,7 @@ class Plan:
     seed: int = 1
     faults: int = 200
     subjobs: int = 1_000_000
-    rate: float = 1800
+    rate: float = 2500
     at_once: int = 4
     session_seconds: float = 6
     lease_seconds: float = 10

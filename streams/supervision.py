@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import TypeVar
 
 from ..schemas.errors import UnreachableError
@@ -45,15 +46,23 @@ def every(seconds: float, step: Loop) -> Loop:
 async def background(**loops: Loop) -> AsyncGenerator[None]:
     """Runs each loop for the length of the block, starting it again whenever it ends."""
 
+    over = False
+
+    async def attempt(loop: Loop) -> None:
+        # A loop that fails while it is being cancelled raises its own error, and the cancellation is lost.
+        if not over:
+            await loop()
+
     async def keep(name: str, loop: Loop) -> None:
-        while True:
-            await persist(name.replace("_", " "), loop)
+        while not over:
+            await persist(name.replace("_", " "), partial(attempt, loop))
             await asyncio.sleep(0.1)
 
     tasks = [asyncio.create_task(keep(name, loop), name=name) for name, loop in loops.items()]
     try:
         yield
     finally:
+        over = True
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)

@@ -18,6 +18,7 @@ from anabranch.services.worker.poison import DEATHS
 from anabranch.store import intake, migrate, pipelines, task_batches, task_intake
 from anabranch.store.task_batches import Claimed, Ended, Given, Progress
 from anabranch.store.task_deaths import FATAL_DEATHS
+from anabranch.streams.supervision import background
 
 
 def partitions(system, topic):
@@ -279,3 +280,20 @@ async def test_a_batch_begins_no_task_once_its_lease_has_run_out():
     batch = Batch(Claimed(1, 1, pipeline.spec.steps[0], tasks), pipeline.steps["step"], 2**62)
     await asyncio.create_task(batch.run())
     assert [each.number for each in batch.ended] == [0, 1]
+
+
+async def test_a_loop_that_fails_while_it_is_stopped_is_not_started_again():
+    runs = []
+
+    async def loop():
+        runs.append(1)
+        if len(runs) > 1:
+            raise asyncio.CancelledError  # Lets the test end.
+        try:
+            await asyncio.Event().wait()
+        finally:
+            raise OSError("it could not close")
+
+    async with background(loop=loop):
+        await until(lambda: runs)
+    assert runs == [1]

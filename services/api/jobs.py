@@ -34,7 +34,7 @@ async def start_many(
     state: State, caller: Starter, key: Once, requests: Annotated[list[JobRequest], Body(max_length=PAGE_ITEMS)]
 ) -> Response:
     """All of them or, if one is refused, none."""
-    starts = [Start(request, caller) for request in requests]
+    starts = [Start(request, caller, busy=state.admission.refusal(request.flow)) for request in requests]
     return Response(await start_together(state.database, starts, key), 201, media_type="application/json")
 
 
