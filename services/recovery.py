@@ -13,7 +13,7 @@ from ..schemas.recovery import PublishedTree, Recovery
 from ..schemas.settings import Settings
 from ..schemas.triggers import FiringEvent
 from ..store import firings, gaps, intake, recovery
-from ..store.database import Database, connect
+from ..store.database import Database, connect_as
 from ..store.migrate import check_schema
 from ..streams.cluster import Cluster
 from ..streams.lookup import content_of, read_from, read_since
@@ -26,7 +26,7 @@ _TREES_AT_ONCE = 50
 async def recover(settings: Settings, since: int) -> Recovery:
     """`since` is no later than the backup. No service may run meanwhile."""
     cluster, done = Cluster(settings), Recovery()
-    async with connect(settings.database) as database:
+    async with connect_as(settings) as database:
         await check_schema(database)
         await _fold_events(cluster, database, done)
         published = iter((await asyncio.to_thread(_read_statuses, cluster, since)).items())

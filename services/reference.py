@@ -6,11 +6,13 @@ from pathlib import Path
 
 from ..schemas.contract import asyncapi, json_schemas
 from .api.main import create_api
+from .reference_pages import commands_page, errors_page, settings_page
 
 
 def reference_files() -> dict[str, str]:
     documents = json_schemas() | {"asyncapi.json": asyncapi(), "openapi.json": create_api().openapi()}
-    return {name: f"{json.dumps(document, indent=1)}\n" for name, document in documents.items()}
+    files = {name: f"{json.dumps(document, indent=1)}\n" for name, document in documents.items()}
+    return files | {"settings.md": settings_page(), "commands.md": commands_page(), "errors.md": errors_page()}
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from typing import Any
 from ..schemas.errors import UnreachableError
 from ..schemas.settings import Settings
 from ..store.receivers import Registration
+from .security import librdkafka_security
 
 TIMEOUT_SECONDS = 15
 
@@ -49,7 +50,7 @@ class Cluster:
             "topic.metadata.refresh.interval.ms": int(self.settings.session_seconds * 1000),
             "metadata.max.age.ms": 900_000,
             "allow.auto.create.topics": False,
-        }
+        } | librdkafka_security(self.settings)
 
     def consumer_config(self, group: str) -> dict[str, Any]:
         return self.client_config() | {
@@ -65,4 +66,6 @@ class Cluster:
         }
 
     def unreachable(self, cause: object) -> UnreachableError:
-        return UnreachableError(f"Kafka at {self.settings.kafka} (ANABRANCH_KAFKA): {cause}")
+        return UnreachableError(
+            f"Kafka at {self.settings.kafka} (ANABRANCH_KAFKA): {cause}. `anabranch doctor` looks for the cause"
+        )

@@ -12,6 +12,7 @@ import confluent_kafka
 from confluent_kafka import KafkaException, TopicPartition
 
 from ..store.receivers import Registration
+from . import pulse
 from .cluster import TIMEOUT_SECONDS, Cluster
 from .window import Window
 
@@ -81,6 +82,7 @@ class GroupConsumer:
         polled = committed = self._hooks.clock()
         sure_for = int(self._cluster.settings.session_seconds * 500_000)
         while True:
+            pulse.beat()
             await self._regulate()
             now = self._hooks.clock()
             if now - polled > sure_for:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from confluent_kafka.cimpl import NewPartitions
 
-from ..schemas.errors import InvalidError
+from ..schemas.errors import InvalidError, SetupError
 from .cluster import Cluster
 from .topics import admin_client, count_partitions
 
@@ -23,6 +23,8 @@ def add_partitions(cluster: Cluster, receivers: Sequence[tuple[str, str]], wante
     added: list[str] = []
     for topic, count in targets.items():
         if (more := count - count_partitions(cluster, topic)) > 0:
+            if not cluster.settings.manage_topics:
+                raise SetupError(f"ANABRANCH_MANAGE_TOPICS is off: have {topic} grown to {count} partitions")
             with admin_client(cluster) as admin:
                 admin.create_partitions([NewPartitions(topic, count)])[topic].result()
             added.append(f"{more} partitions to {topic}")

@@ -3,15 +3,18 @@
 import asyncio
 import contextlib
 import tempfile
+import time
 from functools import partial
 
 from ..schemas.errors import UnreachableError
 from ..schemas.events import parse_events
 from ..store import gaps, intake
 from ..store.database import Database
+from . import pulse
 from .cluster import Cluster
 from .faust_driver import Fetched, run_stream
 from .lookup import has_reached
+from .meters import ROLLUP_DELAY
 from .positions import Offsets, Positions
 from .supervision import persist
 
@@ -35,7 +38,7 @@ class Rollup:
         with tempfile.TemporaryDirectory() as folder:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(run_stream(self._cluster, folder, self._read_offsets, self._enqueue))
-                tasks.create_task(self._write())
+                tasks.create_task(self._write(), name="the rollup's writer")
                 tasks.create_task(self._watch())
 
     async def _watch(self) -> None:
@@ -79,7 +82,9 @@ class Rollup:
 
     async def _write(self) -> None:
         while True:
+            pulse.rest()
             await self._arrived.wait()
+            pulse.beat()
             batch, self._waiting, self._bytes = self._waiting, [], 0
             self._writing = batch
             self._arrived.clear()
@@ -91,5 +96,6 @@ class Rollup:
                 # Faust drops buffered records when the group rebalances, and a database can be restored.
                 raise RuntimeError("the stream is ahead of the offsets in PostgreSQL, and starts again from them")
             self._writing = []
+            ROLLUP_DELAY.observe(max(time.time() - batch[0].timestamp / 1e6, 0))
             for record in batch:
                 record.ack()

@@ -17,6 +17,7 @@ from ...store.nodes import read_leaf
 from ...store.starts import Start, start_together
 from ...store.views import read_rows
 from ..controls import read_messages
+from ..observing.tracing import trace_headers
 from .callers import Once, Paged, Reader, Starter
 from .state import State
 
@@ -25,7 +26,8 @@ router = APIRouter(tags=["jobs"])
 
 @router.post("/jobs", status_code=201, response_model=JobInfo)
 async def start_job(state: State, caller: Starter, key: Once, request: JobRequest) -> Response:
-    start = Start(request, caller, key=key, busy=state.admission.refusal(request.flow))
+    busy, traceparent = state.admission.refusal(request.flow), trace_headers().get("traceparent")
+    start = Start(request, caller, key=key, busy=busy, traceparent=traceparent)
     return Response(await state.start(start), 201, media_type="application/json")
 
 
@@ -34,7 +36,8 @@ async def start_many(
     state: State, caller: Starter, key: Once, requests: Annotated[list[JobRequest], Body(max_length=PAGE_ITEMS)]
 ) -> Response:
     """All of them or, if one is refused, none."""
-    starts = [Start(request, caller, busy=state.admission.refusal(request.flow)) for request in requests]
+    refusal, traceparent = state.admission.refusal, trace_headers().get("traceparent")
+    starts = [Start(request, caller, busy=refusal(request.flow), traceparent=traceparent) for request in requests]
     return Response(await start_together(state.database, starts, key), 201, media_type="application/json")
 
 
