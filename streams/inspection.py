@@ -6,7 +6,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from confluent_kafka.admin import ConfigResource, ResourceType
+from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType
 
 from ..store.receivers import Registration
 from .cluster import Cluster
@@ -21,11 +21,13 @@ class Inspector(Positions):
 
     def configs(self, topics: Iterable[str]) -> dict[str, dict[str, str]]:
         resources = [ConfigResource(ResourceType.TOPIC, topic) for topic in topics]
-        asked: dict[Any, Any] = self._admin.describe_configs(resources, request_timeout=_SECONDS) if resources else {}
-        return {
-            resource.name: {name: entry.value for name, entry in self._result(answer).items()}
-            for resource, answer in asked.items()
-        }
+        admin: Any = AdminClient(self._cluster.client_config())
+        asked: dict[Any, Any] = admin.describe_configs(resources, request_timeout=_SECONDS) if resources else {}
+        with self._asking():
+            return {
+                resource.name: {name: entry.value for name, entry in answer.result().items()}
+                for resource, answer in asked.items()
+            }
 
     def lags(self, receivers: Sequence[Registration], rolled_up: Mapping[int, int]) -> tuple[dict[str, int], int]:
         """How many records each receiver has yet to commit, and how many the rollup has."""

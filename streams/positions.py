@@ -1,14 +1,11 @@
 """Where topics begin and end, and how far their readers have got. Every method blocks."""
 
-# confluent_kafka.admin documents these names but does not mark them as exported.
-# pyright: reportPrivateImportUsage=false
-
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
+from contextlib import closing, contextmanager
 from functools import cached_property
 from typing import Any
 
-from confluent_kafka import ConsumerGroupTopicPartitions, IsolationLevel, KafkaException, TopicPartition
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, Consumer, KafkaException, TopicPartition
 
 from ..store.receivers import Registration
 from .cluster import TIMEOUT_SECONDS, Cluster
@@ -18,48 +15,62 @@ Offsets = dict[tuple[str, int], int]
 
 
 class Positions:
+    """It asks as a consumer that joins no group.
+
+    librdkafka's admin client aborts the process if a connection drops while it asks for offsets.
+    """
+
     def __init__(self, cluster: Cluster, seconds: float = TIMEOUT_SECONDS) -> None:
         self._cluster, self._seconds = cluster, seconds
 
     def metadata(self, topic: str | None = None) -> Any:
-        try:
-            return self._admin.list_topics(topic, timeout=self._seconds)
-        except KafkaException as error:
-            raise self._cluster.unreachable(error.args[0].str()) from error
-        finally:
-            self._admin.poll(0)  # Its log records pile up otherwise.
+        with self._asking():
+            self._client.consume(1000, 0)  # Its errors pile up otherwise.
+            return self._client.list_topics(topic, timeout=self._seconds)
 
     def firsts(self, topics: Iterable[str]) -> Offsets:
-        return self._offsets(topics, OffsetSpec.earliest())
+        return self._offsets(topics, OFFSET_BEGINNING)
 
     def ends(self, topics: Iterable[str]) -> Offsets:
-        return self._offsets(topics, OffsetSpec.latest())
+        return self._offsets(topics, OFFSET_END)
 
     def committed(self, receiver: Registration) -> Offsets:
         """Kafka forgets the offsets of a group that stays empty, so the registration is the floor."""
-        starts, group = self._cluster.starts(receiver), self._cluster.group(receiver.name)
-        offsets = {(topic, number): at for topic, each in starts.items() for number, at in enumerate(each)}
-        asked = self._admin.list_consumer_group_offsets(
-            [ConsumerGroupTopicPartitions(group)], request_timeout=self._seconds
-        )
-        for at in self._result(asked[group]).topic_partitions:
-            offsets[at.topic, at.partition] = max(at.offset, offsets.get((at.topic, at.partition), 0))
-        return offsets
+        starts = self._cluster.starts(receiver)
+        floors = {(topic, number): at for topic, each in starts.items() for number, at in enumerate(each)}
+        with self._asking(), closing(self._consumer(self._cluster.group(receiver.name))) as consumer:
+            found = _by_partition(consumer.committed(places, self._seconds)) if (places := self._places(starts)) else {}
+        return {at: max(offset, floors.get(at, 0)) for at, offset in found.items()}
 
     @cached_property
-    def _admin(self) -> Any:
-        return AdminClient(self._cluster.client_config())
+    def _client(self) -> Any:
+        return self._consumer(self._cluster.name("lookup"))
 
-    def _offsets(self, topics: Iterable[str], which: Any) -> Offsets:
-        known, isolation = self.metadata().topics, IsolationLevel.READ_COMMITTED
-        wanted = {TopicPartition(name, n): which for name in set(topics) & known.keys() for n in known[name].partitions}
-        asked: dict[Any, Any] = (
-            self._admin.list_offsets(wanted, isolation_level=isolation, request_timeout=self._seconds) if wanted else {}
-        )
-        return {(at.topic, at.partition): self._result(answer).offset for at, answer in asked.items()}
+    def _consumer(self, group: str) -> Any:
+        return Consumer(self._cluster.consumer_config(group) | {"log_level": 0})
 
-    def _result(self, answer: Any) -> Any:
+    def _places(self, topics: Iterable[str], *offset: int) -> list[Any]:
+        known = self.metadata().topics
+        return [TopicPartition(name, n, *offset) for name in set(topics) & known.keys() for n in known[name].partitions]
+
+    def _offsets(self, topics: Iterable[str], which: int) -> Offsets:
+        with self._asking():
+            places = self._places(topics, which)
+            found = _by_partition(self._client.offsets_for_times(places, self._seconds)) if places else {}
+        if min(found.values(), default=0) < 0:
+            raise self._cluster.unreachable("a partition's leader did not tell its offsets")
+        return found
+
+    @contextmanager
+    def _asking(self) -> Generator[None]:
         try:
-            return answer.result()
+            yield
         except KafkaException as error:
             raise self._cluster.unreachable(error.args[0].str()) from error
+
+
+def _by_partition(answers: list[Any]) -> Offsets:
+    for each in answers:
+        if each.error:
+            raise KafkaException(each.error)
+    return {(each.topic, each.partition): each.offset for each in answers}

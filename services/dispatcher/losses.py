@@ -34,6 +34,7 @@ class Losses:
         self._database, self._cluster = platform.database, platform.cluster
         self._positions, self._events = Positions(platform.cluster), platform.cluster.name("events")
         self._inquiries: dict[str, _Inquiry] = {}
+        self._firsts: Offsets = {}
 
     async def look(self) -> None:
         readers = {each.name: each for each in await receivers.current(self._database)}
@@ -42,13 +43,13 @@ class Losses:
         firsts = await asyncio.to_thread(self._positions.firsts, topics)
         folded = await self._folded()
         found = [Gap(ROLLUP, *at, first) for at, first in firsts.items() if self._lost_events(at, first, folded)]
+        moved = firsts.items() - self._firsts.items()  # A gap can only open when the start of a log moves.
         for name, reader in readers.items():
-            if dropped := {
-                at: first for at, first in firsts.items() if first and at[0] in self._cluster.starts(reader)
-            }:
+            if dropped := {at: first for at, first in moved if first and at[0] in self._cluster.starts(reader)}:
                 read = await asyncio.to_thread(self._positions.committed, reader)
                 found += [Gap(name, *at, first) for at, first in dropped.items() if first > read.get(at, 0)]
         await gaps.note(self._database, found)
+        self._firsts = firsts
 
         for name, noticed in (await gaps.noticed(self._database)).items():
             if name == ROLLUP:
