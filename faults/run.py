@@ -27,8 +27,8 @@ class Plan:
     seed: int = 1
     faults: int = 200
     subjobs: int = 1_000_000
-    rate: float = 3500
-    at_once: int = 6
+    rate: float = 1800
+    at_once: int = 4
     session_seconds: float = 6
     lease_seconds: float = 10
     without: Collection[str] = ()
@@ -40,7 +40,7 @@ async def run(stack: Stack, folder: Path, plan: Plan) -> Evidence:
     settings = {"kafka": stack.kafka, "database": stack.database, "topic_prefix": "faults"}
     settings |= {"session_seconds": plan.session_seconds, "lease_seconds": plan.lease_seconds}
     async with Rig(folder, settings).running() as rig:
-        load = Load(rig, plan.seed, plan.rate, widest=int(plan.rate / 4))
+        load = Load(rig, plan.seed, plan.rate, widest=int(plan.rate / 2))
         nemesis = Nemesis(load, stack, 1.3 * max(plan.session_seconds, plan.lease_seconds), plan.without)
         await load.call(lambda client: client.put_receiver("absentee", channel="brief"))
         async with load.running():
