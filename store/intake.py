@@ -13,9 +13,11 @@ from .database import Connection, Database
 from .nodes import transpose
 from .rejected import reject
 
+# A rollup that was frozen must not put an offset back. Only reading from 0 does, as with a topic that was made anew.
 _ADVANCE = """
     insert into anabranch.rollup_offsets as known select $1, * from unnest($2::integer[], $3::bigint[])
     on conflict (topic, partition) do update set next_offset = excluded.next_offset
+    where known.next_offset < excluded.next_offset or known.partition = any($4)
 """
 
 
@@ -35,6 +37,11 @@ async def read_offsets(database: Database | Connection, topic: str) -> dict[int,
     return {row["partition"]: row["next_offset"] for row in rows}
 
 
+def is_gap(stored: int, first_kept: int) -> bool:
+    """Whether Kafka dropped events unread. A transaction's last record is followed by a marker that nobody reads."""
+    return first_kept > stored + 1
+
+
 async def take_in(database: Database, topic: str, records: Sequence[EventRecord]) -> bool:
     """Taking a record in twice changes nothing, so neither a retry nor a second rollup can do harm.
 
@@ -52,7 +59,8 @@ async def take_in(database: Database, topic: str, records: Sequence[EventRecord]
         folded = await trees.apply(connection, forest, reports)
         await reject(connection, rejections)
         await activity.count(connection, folded)
-        await connection.execute(_ADVANCE, topic, *transpose(sorted(offsets.items())))
+        afresh = list({record.partition for record in records if record.follows == 0})
+        await connection.execute(_ADVANCE, topic, *transpose(sorted(offsets.items())), afresh)
     return True
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..schemas.errors import UnreachableError
 from ..schemas.settings import Settings
+from ..store.receivers import Registration
 from .security import librdkafka_security
 
 TIMEOUT_SECONDS = 15
@@ -31,6 +32,13 @@ class Cluster:
     def group(self, receiver: str) -> str:
         return self.name(f"receiver.{receiver}")
 
+    def starts(self, receiver: Registration) -> dict[str, list[int]]:
+        """A receiver's topics, each with the offsets that it was registered at."""
+        return {
+            self.retry(receiver.name): receiver.retry_start_offsets,
+            self.data(receiver.channel): receiver.start_offsets,
+        }
+
     def client_config(self) -> dict[str, Any]:
         return {
             "bootstrap.servers": self.settings.kafka,
@@ -38,6 +46,9 @@ class Cluster:
             "logger": _log,
             "log_level": 4,
             "reconnect.backoff.max.ms": 2000,
+            # Until all have seen a channel's new partitions, producers disagree on where a key goes.
+            "topic.metadata.refresh.interval.ms": int(self.settings.session_seconds * 1000),
+            "metadata.max.age.ms": 900_000,
             "allow.auto.create.topics": False,
         } | librdkafka_security(self.settings)
 

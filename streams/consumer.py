@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
@@ -32,6 +32,10 @@ class Hooks(NamedTuple):
     """Takes Kafka messages, their partitions' windows, and a time at which this member surely owned them."""
     drain: Callable[[float], Awaitable[None]]
     """Gives up every delivery, after at most so many seconds for running handlers to end and be settled."""
+    vouch: Callable[[int], None]
+    """Until this time the partitions are surely this member's, even if its process stands still."""
+    missed: Callable[[dict[tuple[str, int], int]], Coroutine[Any, Any, bool]]
+    """Kafka has dropped records before these offsets, which may be unread. Returns whether that is on record."""
 
 
 class GroupConsumer:
@@ -39,10 +43,7 @@ class GroupConsumer:
 
     def __init__(self, cluster: Cluster, receiver: Registration, hooks: Hooks) -> None:
         self._cluster, self._receiver, self._hooks = cluster, receiver, hooks
-        self._starts = {
-            cluster.retry(receiver.name): receiver.retry_start_offsets,
-            cluster.data(receiver.channel): receiver.start_offsets,
-        }
+        self._starts = cluster.starts(receiver)
         self._loop = asyncio.get_running_loop()
         self._thread = ThreadPoolExecutor(1, f"consumer-{receiver.name}")
         self._windows: Windows = {}
@@ -79,16 +80,19 @@ class GroupConsumer:
 
     async def _consume(self) -> None:
         polled = committed = self._hooks.clock()
+        sure_for = int(self._cluster.settings.session_seconds * 500_000)
         while True:
             pulse.beat()
             await self._regulate()
             now = self._hooks.clock()
-            if now - polled > self._cluster.settings.session_seconds * 500_000:
+            if now - polled > sure_for:
                 # This process stood still. What it fetched before may be someone else's by now, and a report
                 # under a later run would outrank theirs. librdkafka notices within a second.
                 await asyncio.sleep(min(1.2, self._cluster.settings.session_seconds / 3))
             polled = now
-            if messages := await self._call(self._fetch, 0.01 if self._paused else _POLL_SECONDS):
+            messages = await self._call(self._fetch, 0.01 if self._paused else _POLL_SECONDS)
+            self._hooks.vouch(now + sure_for)
+            if messages:
                 await self._hooks.deliver(messages, self._windows, now // 1000)
             if now - committed > _COMMIT_SECONDS * 1e6:
                 committed = now
@@ -148,11 +152,24 @@ class GroupConsumer:
 
     def _commit(self, points: dict[tuple[str, int], tuple[int, str]]) -> None:
         try:
+            if not self._gaps_are_noted(points):
+                return
             offsets = [TopicPartition(*at, *point) for at, point in points.items()]
             self._consumer.commit(offsets=offsets, asynchronous=False)
             self._committed |= points
         except KafkaException as error:
             log.info("receiver %s could not commit: %s", self._receiver.name, error.args[0].str())
+
+    def _gaps_are_noted(self, points: dict[tuple[str, int], tuple[int, str]]) -> bool:
+        """A commit would hide that Kafka has dropped records beyond the last one."""
+        firsts = {at: self._consumer.get_watermark_offsets(TopicPartition(*at), cached=True)[0] for at in points}
+        gaps = {at: first for at, first in firsts.items() if first > max(self._committed[at][0], self._floor(*at))}
+        return not gaps or asyncio.run_coroutine_threadsafe(self._hooks.missed(gaps), self._loop).result()
+
+    def _floor(self, topic: str, partition: int) -> int:
+        """Kafka forgets the offsets of a group that stays empty, so the registration is the floor."""
+        starts = self._starts[topic]
+        return starts[partition] if partition < len(starts) else 0
 
     def _on_assign(self, consumer: Any, partitions: list[Any]) -> None:
         self._rebalances += 1
@@ -160,9 +177,7 @@ class GroupConsumer:
         for known in consumer.committed(partitions, timeout=TIMEOUT_SECONDS) if partitions else ():
             if known.error:
                 raise KafkaException(known.error)
-            # Kafka forgets the offsets of a group that stays empty, so the registration is the floor.
-            starts = self._starts[known.topic]
-            start: int = starts[int(known.partition)] if known.partition < len(starts) else 0
+            start = self._floor(known.topic, known.partition)
             at, point = (known.topic, known.partition), max((known.offset, known.metadata or ""), (start, ""))
             windows[at], self._committed[at] = Window(*point), (known.offset, known.metadata or "")
         consumer.assign([TopicPartition(*at, window.checkpoint()[0]) for at, window in windows.items()])
