@@ -88,6 +88,12 @@ class OvertakenError(ConflictError):
     code = "overtaken"
 
 
+class NoScenarioError(ConflictError):
+    """The job stands for a pipeline's work or an adopted record, and has no code of its own to run again."""
+
+    code = "no_scenario"
+
+
 class DataExpiredError(AnabranchError):
     """Kafka no longer has the data."""
 

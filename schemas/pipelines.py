@@ -16,6 +16,7 @@ PARAMS_BYTES = 900_000
 REGISTER_TASKS = 10_000
 
 TaskStatus = Literal["waiting", "running", "done", "error", "skipped", "superseded"]
+_Number = Annotated[int, Field(ge=-(2**63), lt=2**64)]
 Threads = Annotated[int, Field(ge=1, le=1000, description="Batches at once, per worker.")]
 BatchSize = Annotated[int, Field(ge=1, le=BATCH_MESSAGES)]
 MaxErrors = Annotated[int, Field(ge=1, le=100_000, description="So many failures at this step make a task `error`.")]
@@ -97,8 +98,10 @@ class Pipeline(PipelineSpec):
 
 
 class NewTask(Strict):
-    id: Label | int | None = Field(default=None, description="The same id is never a second task. The default is new.")
-    key: Label | int | None = None
+    id: Label | _Number | None = Field(
+        default=None, description="The same id is never a second task. The default is new."
+    )
+    key: Label | _Number | None = None
     params: Any = None
 
 

@@ -26,6 +26,11 @@ def encode(value: Any) -> bytes:
     return to_json(value, inf_nan_mode="strings")
 
 
+def decode_nestable(encoded: bytes) -> Any:
+    """Raises ValueError for JSON so deep that it could not be read back from inside an event or a reply."""
+    return from_json(b"[[[[[%b]]]]]" % encoded)[0][0][0][0][0]
+
+
 def storable_result(value: Any) -> Any:
     """A handler's work is done by the time it returns, so a result that cannot be kept is described, not raised."""
     if value is None:
@@ -34,8 +39,7 @@ def storable_result(value: Any) -> Any:
         encoded = encode(value)
         if len(encoded) > RESULT_BYTES:
             return {"omitted": f"it is {len(encoded):,} bytes, and the limit is {RESULT_BYTES:,}"}
-        # It must still be readable when it is nested in an event or a reply.
-        return from_json(b"[[[[[%b]]]]]" % encoded)[0][0][0][0][0]
+        return decode_nestable(encoded)
     except ValueError as error:
         return {"omitted": clip(f"it is not JSON: {error}", 500)}
 

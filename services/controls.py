@@ -11,6 +11,7 @@ from ..schemas.errors import (
     CountChangedError,
     DataExpiredError,
     NoReceiverError,
+    NoScenarioError,
     OvertakenError,
     TooLargeError,
 )
@@ -28,6 +29,7 @@ _CHUNK = 1000
 _REFUSALS: dict[type[AnabranchError], str] = {
     OvertakenError: "a later message with the same key has been handled, and only `force` overwrites it",
     DataExpiredError: "Kafka no longer has the message",
+    NoScenarioError: "it has no code of its own to run again; for a pipeline, retry the tasks and start a new run",
     NoReceiverError: "the receiver is retired or was never registered",
 }
 
@@ -91,7 +93,7 @@ async def _select(platform: Platform, caller: Caller, request: BulkRequest) -> l
 
 
 async def _retry(platform: Platform, caller: Caller, jobs: Sequence[JobId], request: RetryRequest) -> BulkResult:
-    database, retried, rerun = platform.database, 0, set[int]()
+    database, retried, rerun, refused = platform.database, 0, set[int](), Counter[str]()
     by_receiver: defaultdict[str, dict[JobId, Leaf]] = defaultdict(dict)
     for first in range(0, len(jobs), _CHUNK):
         async with database.transaction() as connection:
@@ -99,15 +101,15 @@ async def _retry(platform: Platform, caller: Caller, jobs: Sequence[JobId], requ
             forest, nodes = await trees.load_jobs(connection, chunk)
             plan = plan_retry(forest, nodes, rerun=request.rerun)
             roots = [job for job in plan.reruns if isinstance(job, Root)]
-            await retries.rerun_roots(connection, forest, roots, caller.name)
+            begun = await retries.rerun_roots(connection, forest, roots, caller.name)
             await retries.let_go_on(connection, forest, nodes, plan.lifts, caller.name)
-        rerun.update(root.id.root for root in roots)
+        rerun.update(begun)
+        refused[NoScenarioError.code] += len(roots) - len(begun)
         for leaf in plan.reruns:
             if isinstance(leaf, Leaf):
                 by_receiver[leaf.id.receiver][leaf.id] = leaf
 
     channels = {each.name: each.channel for each in await receivers.current(database)}
-    refused = Counter[str]()
     for receiver, by_id in by_receiver.items():
         leaves = list(by_id.values())
         if (channel := channels.get(receiver)) is None:

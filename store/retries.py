@@ -29,7 +29,9 @@ _LATEST_POSITIONS = """
         and job.receiver = $2 and job.key = any($3) and job.own_status in ('running', 'retry', 'done')
     group by 1, 2
 """
-_RESET = "update anabranch.main_jobs set claims = 0, due = 0 where root = any($1) returning root, external"
+_RESET = """
+    update anabranch.main_jobs set claims = 0, due = 0 where root = any($1) and not standalone returning root, external
+"""
 _PRIORITIES = f"""
     select job.root, job.source, job.receiver, job.seq, coalesce(job.priority, above.priority, main.priority)
     from {unnest(KEYS["receiver"])} join {TABLES["receiver"]} using (root, source, receiver, seq) {JOINS["receiver"]}
@@ -69,16 +71,18 @@ async def let_go_on(
     await aborts.record(connection, forest, lifts, "lifted")
 
 
-async def rerun_roots(connection: Connection, forest: Forest, roots: Sequence[Root], by: str) -> None:
-    """Begins a new run of each locked main job."""
-    if ids := [root.id.root for root in roots]:
+async def rerun_roots(connection: Connection, forest: Forest, roots: Sequence[Root], by: str) -> list[int]:
+    """Begins a new run of those of the locked main jobs that have a scenario, and returns their ids."""
+    rows = await connection.fetch(_RESET, [root.id.root for root in roots]) if roots else []
+    if ids := [row["root"] for row in rows]:
         await leases.revoke(connection, ids)
         reports = [
             opening_report(RootRef(root, forest.roots[root].generation + 1), forest.now, by, external=external)
-            for root, external in await connection.fetch(_RESET, ids)
+            for root, external in rows
         ]
         await trees.apply(connection, forest, reports)
         await hint(connection, "anabranch_ready")
+    return ids
 
 
 async def redeliver(database: Database, wanted: Sequence[Redelivery], by: str) -> int:

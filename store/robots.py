@@ -37,6 +37,8 @@ async def note_seen(connection: Connection | Database, robot: Robot) -> None:
 
 
 async def register(database: Database, caller: Caller, name: str, spec: RobotSpec) -> None:
+    if name.startswith("("):
+        raise ForbiddenError("names that begin with a bracket are the platform's own")
     await note_seen(database, Robot(name, spec.groups, spec.flows, caller.scope, caller.name))
 
 

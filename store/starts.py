@@ -29,6 +29,7 @@ _GIVEN = {
     "department": "text",
     "priority": "smallint",
     "external": "boolean",
+    "standalone": "boolean",
     "for_robot": "text",
     "for_group": "text",
     "max_run_time": "bigint",
@@ -140,7 +141,7 @@ def _row(start: Start, flow: Flow | None) -> tuple[Any, ...]:
     spec, esb = flow or _UNREGISTERED, bool(flow and flow.url and not request.external)
     return (
         *(request.flow, flow and flow.version, spec.max_attempts, esb, _micros(spec.deadline)),
-        *(start.launch, start.scheduled, department, request.priority, request.external),
+        *(start.launch, start.scheduled, department, request.priority, request.external, start.standalone),
         *((None, None) if esb else (request.robot, request.group)),
         *(_micros(request.max_run_time), request.record_screen, encode(request.params), encode(request.metadata)),
         start.traceparent,

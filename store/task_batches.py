@@ -243,7 +243,7 @@ async def _claim(lines: Lines, step: StepSpec, threads: int, room: int) -> list[
         threads, room = 1, int(threads == step.threads)
     # A key stays in one batch, and the keys are spread over the threads.
     batches, used = [list[Row]()], wanted
-    size = -(-min(sum(map(len, stretches)), wanted) // threads)
+    size = max(-(-min(sum(map(len, stretches)), wanted) // threads), 1)
     for index, tasks in enumerate(stretches):
         full = len(batches[-1]) >= size
         if not room or (full and len(batches) == threads):

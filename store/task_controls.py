@@ -25,6 +25,11 @@ _CHANGE = f"""
     {BY_NUMBER}
 """
 _SHARE = "update anabranch.tasks set shared = true where pipeline = $1 and key = any($2) and open and not shared"
+_KEYS = "select key from anabranch.tasks where pipeline = $1 and number = any($2) and key is not null"
+_HOLD_BACK = """
+    update anabranch.tasks set ticket = null
+    where (key, pipeline, open) = ($2, $1, true) and place > $3 and ticket is not null
+"""
 _DELETE = """
     with past as (delete from anabranch.task_history where pipeline = $1 and number = any($2))
     delete from anabranch.tasks where pipeline = $1 and number = any($2)
@@ -51,7 +56,12 @@ async def act(database: Database, caller: Caller, name: str, request: TaskAction
                 raise InvalidError(f"pipeline {name!r} has no step {request.step!r}")
             query = "select * from anabranch.tasks where pipeline = $1 and number = any($2) order by place"
             tasks = await connection.fetch(query, lines.id, numbers[first : first + _CHUNK])
-            refusals = [_refusal(lines, request, task) for task in tasks]
+            busy = (
+                {row[0] for row in await connection.fetch(_KEYS, lines.id, list(lines.running))}
+                if request.step
+                else set[str]()
+            )
+            refusals = ["running" if task["key"] in busy else _refusal(lines, request, task) for task in tasks]
             results.update(refusal or "changed" for refusal in refusals)
             if tasks := [task for task, refusal in zip(tasks, refusals, strict=True) if not refusal]:
                 await (
@@ -102,6 +112,8 @@ async def _change(lines: Lines, tasks: Sequence[Row], request: TaskAction, by: s
         if status == "waiting" and key is None:
             lines.offer([number], step, ticket := lines.ticket(step))
         elif status == "waiting" and key is not None:
+            if task["open"] and step != task["step"]:  # Those behind it may have been offered the very same step.
+                await lines.connection.execute(_HOLD_BACK, lines.id, key, place)
             if not task["open"]:
                 place = lines.numbers()
                 rejoining.add(key)

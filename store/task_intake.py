@@ -114,6 +114,7 @@ async def _admit(
     for number, at, status, key in superseded:
         lines.count(at, status, -1)
         lines.count(at, "superseded", 1)
+        lines.anchors.add((key, 0))  # A task of an earlier portion may have stood behind it.
         lines.note(number, "superseded", at, by, f"superseded by the task {firsts[key]!r}")
     in_line: set[str] = (
         {row[0] for row in await connection.fetch(_JOIN_LINES, lines.id, list(firsts))} if firsts else set()

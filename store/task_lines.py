@@ -50,6 +50,7 @@ _SET_TICKETS = f"""
     {BY_NUMBER}
 """
 OFFER = "insert into anabranch.ready_tasks values ($1, $2, $3, $4, $5::text::bigint[])"
+_WITHDRAW = "delete from anabranch.ready_tasks where pipeline = $1 and step = any($2)"
 _SAVE = "update anabranch.pipelines set counter = $2, tallies = $3 where id = $1"
 
 
@@ -83,6 +84,7 @@ class Lines:
         self._offers: defaultdict[tuple[str, int, int], list[int]] = defaultdict(list)
         self._tickets: dict[str, tuple[int, int]] = {}
         self._dues: dict[tuple[float, int], int] = {}
+        self._counted: set[str] = set()
         self._changed = False
 
     def numbers(self, count: int = 1) -> int:
@@ -92,6 +94,7 @@ class Lines:
 
     def count(self, step: str, status: str, amount: int) -> None:
         bump(self.tallies, step, status, amount)
+        self._counted.add(step)
         self._changed = True
 
     def note(self, number: int, event: str, step: str, actor: str | None, error: str | None = None) -> None:
@@ -142,6 +145,9 @@ class Lines:
 
     async def save(self) -> None:
         await self.flush()
+        # Offers for tasks that were taken away are dropped by a claim, and nobody claims at an empty step.
+        if emptied := [step for step in self._counted if "waiting" not in self.tallies.get(step, ())]:
+            await self.connection.execute(_WITHDRAW, self.id, emptied)
         if self._changed:
             await self.connection.execute(_SAVE, self.id, self._counter, to_json(self.tallies).decode())
 

@@ -6,7 +6,7 @@ from pydantic_core import from_json
 
 from ..schemas.paging import Page, Paging
 from ..schemas.pipelines import BlockedKey, TaskDetail, TaskEvent, TaskFilter, TaskInfo, TaskNotFoundError, TaskQuery
-from ..schemas.values import SECOND, to_time
+from ..schemas.values import SECOND, decode_nestable, to_time
 from .database import Database, Row
 from .pipelines import missing_steps
 
@@ -102,7 +102,7 @@ async def blocked_keys(database: Database, pipeline: Row, paging: Paging) -> Pag
 
 def _value(stored: bytes | None) -> Any:
     try:
-        return from_json(b"[[[[[%b]]]]]" % stored)[0][0][0][0][0] if stored else None
+        return decode_nestable(stored) if stored else None
     except ValueError:  # PostgreSQL takes JSON that is too deep to nest in a reply.
         return (stored or b"").decode()
 

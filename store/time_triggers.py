@@ -13,8 +13,8 @@ from ..schemas.triggers import TimeTrigger
 from ..schemas.values import SECOND
 from . import controls
 from .database import Connection, Database, Row
-from .firings import Shot, array_text, fire
-from .nodes import transpose, unnest
+from .firings import Shot, fire
+from .nodes import array_text, transpose, unnest
 from .trigger_rows import OWN_WORK_OPEN, Calendars, Stored, calendars_of, open_jobs, read_trigger, usual_request
 from .trigger_turns import BATCH, claiming, take_turn
 

@@ -43,6 +43,10 @@ def test_bad_messages_fail_in_the_end_and_the_others_get_through(bad, error):
     assert (sorted(failed), ended < 1500) == (list(bad), True)
 
 
+def test_a_message_that_is_always_told_to_wait_fails_in_the_end():
+    assert simulate(10, lambda number, _: Unavailable(retry_after=1) if number == 0 else None)[0] == [0]
+
+
 def test_nothing_but_bad_messages_cannot_probe_for_ever():
     failed, ended = simulate(25, lambda *_: ValueError())
     assert (sorted(failed), ended < 1500) == (list(range(25)), True)

@@ -100,6 +100,14 @@ async def test_a_secret_is_sent_and_never_shown(system):
     assert "s3cr3t" not in str([await system.client.flows(), await system.client.job_log(job.id)])
 
 
+async def test_a_secret_that_occurs_in_a_reply_does_not_change_its_meaning(system):
+    (system.folder / "secrets").mkdir(exist_ok=True)
+    (system.folder / "secrets" / "short").write_text("1234")
+    async with Target(lambda *_: {"status": "error", "order": 1234, "error": "bad key 1234"}) as esb:
+        job = await system.client.wait((await start(system, esb, auth={"secret": "short"}, subjobs=False)).id, 60)
+    assert (job.status, job.error) == ("error", "bad key ***")
+
+
 async def test_only_an_admin_decides_what_the_platform_calls(system):
     await system.client.put_user("url-operator", role="operator")
     token, url = (await system.client.create_token("url-operator")).token, {"url": Target(None).url}

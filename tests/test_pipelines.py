@@ -252,7 +252,7 @@ async def test_a_task_at_a_renamed_step_says_so_and_keeps_its_keys_order(bare):
     await bare.client.register_task("renamed", {"second": {"refuse": "renamed"}}, key="k", id="stranded")
     await task_becomes(bare.client, "renamed", "stranded", "error")
     await bare.stop("old")
-    bare.variables["SECOND_STEP"] = "later"
+    bare.variables["STEPS"] = "added first later"
     await bare.start(new="steps")
     await bare.client.register_task("renamed", {}, key="k", id="behind")
     [blocked] = await bare.client.blocked_keys("renamed")
@@ -263,7 +263,70 @@ async def test_a_task_at_a_renamed_step_says_so_and_keeps_its_keys_order(bare):
     assert (await bare.client.change_tasks("renamed", "retry", ids=["stranded"])).refused == {"no_such_step": 1}
     await bare.client.change_tasks("renamed", "retry", filter={"step": "second"}, step="later")
     await counts_become(bare.client, "renamed", done=2)
-    assert ran(bare, "renamed", "later") == ["stranded", "behind"]
+    assert (ran(bare, "renamed", "added"), ran(bare, "renamed", "later")) == (["behind"], ["stranded", "behind"])
+
+
+async def test_a_worker_that_stops_saves_nothing_that_it_has_not_published(bare):
+    bare.variables["ANABRANCH_DRAIN_SECONDS"] = "0.2"
+    await bare.start("api", "rollup", old="steps")
+    await bare.client.register_tasks("careful", [{"key": "k", "params": each} for each in ("quick", "stuck")])
+    await until(lambda: any(entry.get("began") == "stuck" for entry in bare.ledger("careful")))
+    await bare.stop("old")
+    assert (await bare.client.pipeline("careful")).counts["done"] == 0
+    bare.open_gate("careful")
+    await bare.start(new="steps")
+    await until(lambda: [entry["data"] for entry in bare.ledger("bus")][-2:] == ["quick", "stuck"])
+
+
+async def test_tasks_that_were_taken_away_hold_up_neither_a_step_nor_a_run(system, client):
+    for last in [], [{"id": "refused", "params": {"first": {"refuse": "never"}}}]:
+        gone = await client.register_tasks("narrow", [{"params": {}}] * 10)
+        await client.register_tasks("narrow", last)
+        await client.change_tasks("narrow", "skip", ids=gone.ids)
+        job = await client.wait(await client.run_pipeline("narrow"), 60)
+        assert job.status == ("error" if last else "done")
+    with pytest.raises(AnabranchError, match="retry the tasks"):
+        await client.retry(job.id)
+
+    await client.register_tasks("narrow", [{"params": {"first": {"wait": "narrow"}}}] * 5)
+    run = await client.run_pipeline("narrow")
+    await until(lambda: len(ran(system, "narrow", "first")) == 2)
+    assert (await client.pipeline("narrow")).counts["running"] == 2, "the fetch size bounds a claim"
+    system.open_gate("narrow")
+    assert (await client.wait(run, 60)).status == "done"
+
+
+async def test_a_later_portion_that_supersedes_a_task_sets_the_earlier_portions_free(system, client):
+    await client.register_task(
+        "replaced", {"first": {"wait": "portions", "refuse": "never"}}, key="p", id="was-running"
+    )
+    await task_becomes(client, "replaced", "was-running", "running")
+
+    async def send(task, since=None):
+        body = {"tasks": [{"id": task, "key": "p", "params": {}}], "replace_by_key": True, "continues": since}
+        return (await system.call("POST", "pipelines/replaced/tasks", json=body))[1]
+
+    first = await send("p1")
+    system.open_gate("portions")
+    await task_becomes(client, "replaced", "was-running", "error")
+    assert (first["superseded"], (await send("p2", first["since"]))["superseded"]) == (0, 1)
+    await task_becomes(client, "replaced", "p2", "done")
+
+
+async def test_a_task_is_not_sent_back_to_a_step_where_its_key_is_running(system, client):
+    tasks = {"back": {"second": {"refuse": "back"}}, "behind-back": {"first": {"wait": "back"}}}
+    await client.register_task("plain", tasks["back"], key="back", id="back")
+    await task_becomes(client, "plain", "back", "error")
+    await client.register_task("plain", tasks["behind-back"], key="back", id="behind-back")
+    await task_becomes(client, "plain", "behind-back", "running")
+    assert (await client.change_tasks("plain", "retry", ids=["back"], step="first")).refused == {"running": 1}
+    system.open_gate("back")
+    await client.change_tasks("plain", "retry", ids=["back"])
+    await task_becomes(client, "plain", "behind-back", "done")
+
+
+async def test_a_failure_inside_a_task_group_counts(client):
+    assert (await task_becomes(client, "grouped", await client.register_task("grouped"), "error")).errors == 2
 
 
 async def test_order_holds_through_failures_on_two_workers_of_which_one_is_killed(bare):

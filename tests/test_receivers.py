@@ -49,15 +49,26 @@ async def test_a_paused_receiver_waits_and_a_rate_limit_holds_across_workers(bar
 async def test_a_batch_receiver_gets_lists_and_one_bad_message_fails_alone(system):
     messages = [{"id": n} for n in range(200)]
     messages[50], messages[60], messages[70] = {"id": "x"}, {"id": -1}, {"id": -2}
+    messages[120] = {"id": -3}
     job = await system.run("publish", channel="batched", messages=messages)
     failed = {leaf.seq: leaf.error for leaf in await system.jobs(root_id=job.id, kind="receiver", status="error")}
     assert (job.receivers["batched"].counts, failed[60], failed[70]) == (
-        {"done": 197, "error": 3},
+        {"done": 196, "skipped": 1, "error": 3},
         "ValueError: the whole batch",
         "just this one",
     )
     assert failed[50].startswith("invalid payload")
     assert 1 < max(entry["size"] for entry in system.ledger(job.id)) <= 25
+
+
+async def test_a_handler_that_swallows_its_cancellation_is_not_done(bare):
+    bare.variables["ANABRANCH_DRAIN_SECONDS"] = "0.1"
+    await bare.start("api", "rollup", worker="main")
+    assert (await bare.run("publish", channel="hasty", messages=[{"swallow": True}])).status == "error"
+    job = await bare.client.start("swallows")
+    await until(lambda: bare.ledger(job.id))
+    await bare.stop("worker")
+    assert (await bare.client.job(job.id)).error == "robot 'worker' was stopped while it ran"
 
 
 async def test_a_handler_slower_than_the_poll_interval_runs_once(bare):

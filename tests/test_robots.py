@@ -130,3 +130,7 @@ async def test_time_limits_and_retention_on_a_moved_clock(bare):
     )
     await until(lambda: bare.database.fetchval(f"select {rows} = 0"))
     assert [job.id for job in await bare.jobs()] == [open_.id]
+
+
+async def test_no_robot_can_take_the_dispatchers_name(client):
+    assert await refusal(client.register_robot("(dispatcher host-1)", flows=[])) == "forbidden"

@@ -108,4 +108,5 @@ async def test_every_page_renders_and_shows_only_the_users_departments(system, d
         tabs = "tree", "request", "log", "execution", "monitoring"
         others += [f"/jobs/{each}?tab={tab}" for each in (job.id, leaf.parent_id, leaf.id) for tab in tabs]
         assert [address for address in others if (await visitor.page(address))[0].status != 200] == []
-        assert (await visitor.page("/jobs?status=finished"))[0].status == 422
+        for address in "/jobs?status=finished", "/pipelines/%00", "/queues/%00", "/jobs/new?flow=%00":
+            assert (await visitor.page(address))[0].status == 422

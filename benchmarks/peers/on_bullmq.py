@@ -21,7 +21,7 @@ def tree(sources: int, messages: int) -> dict:
 
 
 async def work() -> None:
-    redis = Redis.from_url(URL)
+    redis = Redis.from_url(URL, socket_timeout=None)
 
     async def handle(job: object, _: str) -> None:
         if job.name == "root":
@@ -34,7 +34,7 @@ async def work() -> None:
 
 
 async def drive() -> None:
-    redis, producer = Redis.from_url(URL), FlowProducer(URL)
+    redis, producer = Redis.from_url(URL, socket_timeout=None), FlowProducer(URL)
     await redis.flushall()
 
     async def run(trees: int, sources: int, messages: int) -> None:

@@ -11,7 +11,7 @@ from redis import Redis
 URL = os.environ.setdefault("PEER_URL", sys.argv[1])
 app = Celery("on_celery", broker=URL, backend=URL)
 app.conf.worker_prefetch_multiplier = 100
-redis = Redis.from_url(URL)
+redis = Redis.from_url(URL, socket_timeout=None)
 
 
 @app.task(name="nothing")

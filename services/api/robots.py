@@ -71,6 +71,7 @@ async def take_jobs(
 async def finish_job(state: State, caller: Reporter, key: Once, name: Label, report: RobotReport) -> None:
     """Ends the job's own work. 409 means that its lease is lost, and the report does not count."""
     robot = await robots.read(state.database, caller, name)
+    await state.job(caller, report.root.partition(".")[0])
     if report.recording:
         report.metadata = (report.metadata or {}) | {"recording": report.recording}
     ending = leases.Ending(parse_root(report.root), scenario_outcome(report), report.permanent)

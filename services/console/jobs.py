@@ -8,7 +8,7 @@ from ...schemas.access import Caller
 from ...schemas.errors import DataExpiredError
 from ...schemas.ids import JobId
 from ...schemas.jobs import JobFilter, JobInfo, JobQuery, Launch
-from ...schemas.limits import PAGE_ITEMS
+from ...schemas.limits import PAGE_ITEMS, Name
 from ...schemas.paging import Page, Paging
 from ...schemas.status import STATUSES
 from ...store import failures
@@ -53,7 +53,7 @@ async def queue(state: State, caller: Reader, request: Request, open: str = "", 
 
 
 @router.get("/jobs/new")
-async def start(state: State, caller: Reader, request: Request, flow: str = "") -> Response:
+async def start(state: State, caller: Reader, request: Request, flow: Name | None = None) -> Response:
     flows = (await registry.list_flows(state, caller, ALL)).items
     chosen = await registry.read_flow(state, caller, flow) if flow else next(iter(flows), None)
     fields = chosen and parameter_fields(chosen.parameters, {})

@@ -4,6 +4,7 @@ from typing import get_args
 
 from fastapi import Request, Response
 
+from ...schemas.limits import Label, Name
 from ...schemas.paging import Paging
 from ...schemas.pipelines import TaskQuery, TaskStatus
 from ..api import pipelines
@@ -20,7 +21,7 @@ async def pipeline_list(state: State, caller: Reader, request: Request, paging: 
 
 
 @router.get("/pipelines/{name}")
-async def pipeline_page(state: State, caller: Reader, request: Request, name: str) -> Response:
+async def pipeline_page(state: State, caller: Reader, request: Request, name: Name) -> Response:
     pipeline, query = await pipelines.read_pipeline(state, caller, name), {"limit": 25} | given(request)
     return render(
         request,
@@ -33,5 +34,5 @@ async def pipeline_page(state: State, caller: Reader, request: Request, name: st
 
 
 @router.get("/pipelines/{name}/task")
-async def task_page(state: State, caller: Reader, request: Request, name: str, id: str) -> Response:
+async def task_page(state: State, caller: Reader, request: Request, name: Name, id: Label) -> Response:
     return render(request, "task", name=name, task=await pipelines.read_task(state, caller, name, id))

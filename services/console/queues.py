@@ -4,6 +4,7 @@ from typing import get_args
 
 from fastapi import Request, Response
 
+from ...schemas.limits import Name
 from ...schemas.queue_requests import ResourceQuery
 from ...schemas.queues import ResourceStatus
 from ...store import collaborators, resources
@@ -24,7 +25,7 @@ async def queue_list(state: State, caller: Reader, request: Request, paging: Pag
 
 
 @router.get("/queues/{name}")
-async def queue_page(state: State, caller: Reader, request: Request, name: str, tag: str = "") -> Response:
+async def queue_page(state: State, caller: Reader, request: Request, name: Name, tag: str = "") -> Response:
     query = ResourceQuery.model_validate({"limit": 50} | given(request, "tag") | ({"tags": [tag]} if tag else {}))
     queue = await open_queue(state.database, caller, name)
     async with state.database.connection() as connection:

@@ -2,6 +2,7 @@
 
 from fastapi import Request, Response
 
+from ...schemas.limits import Name
 from ...store import activity
 from ..api import controls, registry, robots
 from ..api.callers import Admin, Paged, Reader
@@ -33,7 +34,7 @@ async def flows(state: State, caller: Reader, request: Request, paging: Paged) -
 
 
 @router.get("/flows/{name}")
-async def flow(state: State, caller: Reader, request: Request, name: str) -> Response:
+async def flow(state: State, caller: Reader, request: Request, name: Name) -> Response:
     return render(request, "flow", name=name, page=await registry.list_versions(state, caller, name, ALL))
 
 

@@ -7,6 +7,7 @@ from zoneinfo import available_timezones
 from fastapi import Request, Response
 
 from ...schemas.calendars import DateOrder, Template
+from ...schemas.limits import Name
 from ...schemas.paging import Paging
 from ...schemas.triggers import FiringQuery, Kind, TriggerQuery
 from ...schemas.values import to_time
@@ -36,8 +37,8 @@ async def trigger_form(
     caller: Reader,
     request: Request,
     type: Kind = "time",
-    edit: str = "",
-    flow: str = "",
+    edit: Name | None = None,
+    flow: Name | None = None,
     pipeline: str = "",
 ) -> Response:
     settings: dict[str, Any] = {"type": type, "pipeline": pipeline}
@@ -62,7 +63,7 @@ async def trigger_form(
 
 
 @router.get("/triggers/{name}")
-async def trigger_page(state: State, caller: Reader, request: Request, name: str) -> Response:
+async def trigger_page(state: State, caller: Reader, request: Request, name: Name) -> Response:
     firings = FiringQuery.model_validate({"limit": 25} | given(request))
     async with state.database.connection() as connection:
         shared = await collaborators.of(connection, "trigger", (await stored.find(connection, caller, name)).id)
@@ -83,7 +84,7 @@ async def calendar_list(state: State, caller: Reader, request: Request, paging: 
 
 
 @router.get("/calendars/{name}")
-async def calendar_page(state: State, caller: Reader, request: Request, name: str, year: int = 0) -> Response:
+async def calendar_page(state: State, caller: Reader, request: Request, name: Name, year: int = 0) -> Response:
     calendar, today = await calendars.read_calendar(state, caller, name), to_time(await state.database.now()).date()
     year = min(max(year or today.year, calendar.start.year), calendar.end.year)
     return render(

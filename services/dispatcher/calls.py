@@ -5,7 +5,7 @@ from base64 import b64encode
 from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import aiohttp
 
@@ -21,11 +21,27 @@ from ..secrets import read_secret
 class Reply(NamedTuple):
     status: int
     body: bytes
-    """With any secret that it echoed taken out."""
     retry_after: float | None
+    secrets: list[str]
+
+    @property
+    def whole(self) -> bool:
+        return len(self.body) < BODY_BYTES
+
+    def redact(self, value: Any) -> Any:
+        """Takes the secrets that the reply may echo out of some text or parsed JSON."""
+        if isinstance(value, str):
+            for secret in self.secrets:
+                escaped = encode(secret)[1:-1].decode()
+                for form in secret, escaped, escaped.replace("/", "\\/"):
+                    value = value.replace(form, "***")
+            return value
+        if hasattr(value, "items"):
+            return {name: self.redact(each) for name, each in value.items()}
+        return [self.redact(each) for each in value] if hasattr(value, "append") else value
 
     def __str__(self) -> str:
-        text = clip(self.body[:4000].decode(errors="replace").strip(), 1000)
+        text = clip(self.redact(self.body[:100_000].decode(errors="replace").strip()), 1000)
         return f"it answered {self.status}: {text}" if text else f"it answered {self.status}"
 
 
@@ -65,10 +81,7 @@ class Calls:
             raise CallError("its reply was not HTTP") from None
         except aiohttp.ClientError as error:
             raise CallError(f"its reply was lost ({type(error).__name__})") from None
-        for secret in secrets:
-            for form in secret.encode(), encode(secret)[1:-1]:
-                content = content.replace(form, b"***")
-        return Reply(response.status, bytes(content), _seconds(response.headers.get("Retry-After")))
+        return Reply(response.status, bytes(content), _seconds(response.headers.get("Retry-After")), secrets)
 
     async def close(self) -> None:
         await self._session.close()

@@ -12,6 +12,7 @@ from pydantic_core import from_json
 from ...schemas.errors import Unavailable
 from ...schemas.events import ScenarioEnd
 from ...schemas.flows import Flow
+from ...schemas.limits import BODY_BYTES
 from ...schemas.reports import scenario_outcome
 from ...schemas.retrying import backoff
 from ...schemas.tree import PRESUMED, Outcome
@@ -45,6 +46,8 @@ class Scenarios:
             return _presume_failed(claim, error)
         if reply.status >= 300:
             return _presume_failed(claim, reply, permanent=reply.status < 500)
+        if not reply.whole:
+            return _presume_failed(claim, f"its reply is past the limit of {BODY_BYTES:,} bytes", permanent=True)
         try:
             return Ending(claim.root, _read_outcome(flow, reply))
         except ValidationError as error:
@@ -78,6 +81,7 @@ def _read_outcome(flow: Flow, reply: Reply) -> Outcome | None:
     with suppress(ValueError):
         body = from_json(body or "")
     said: dict[str, Any] = body if hasattr(body, "keys") else {}
+    said, body = said | {name: reply.redact(said[name]) for name in said.keys() - {"status"}}, reply.redact(body)
     if said.get("sources") is not None:
         return scenario_outcome(ScenarioEnd.model_validate({"status": "done"} | said))
     if flow.subjobs:

@@ -8,6 +8,8 @@ from .threads import Stopped
 
 # A change is stamped before its transaction commits.
 _OVERLAP = 60 * SECOND
+# So often they are all read again, which forgets those that the retention has removed.
+_FORGET = 86_400 * SECOND
 
 
 class Deleted(Stopped):
@@ -21,8 +23,11 @@ class Aborts:
 
     async def refresh(self, database: Database, now: int) -> bool:
         """Returns whether there is a new one."""
-        news = False
-        for abort in await aborts.changed_since(database, self._read_at - _OVERLAP):
+        news, afresh = False, now // _FORGET != self._read_at // _FORGET
+        changed = await aborts.changed_since(database, 0 if afresh else self._read_at - _OVERLAP)
+        if afresh:
+            self.by_root = {}
+        for abort in changed:
             root, job, generation = abort.job.root, abort.job, abort.generation
             if abort.state == "lifted":
                 self.by_root.get(root, {}).get(job, {}).pop(generation, None)

@@ -23,6 +23,8 @@ from .outcomes import describe_failure
 
 log = logging.getLogger("anabranch")
 
+_CLEANUP_SECONDS = 1
+
 
 class Batch(lines.Task):
     def __init__(self, claimed: Claimed, step: StepDefinition, leased_until: int) -> None:
@@ -32,6 +34,8 @@ class Batch(lines.Task):
         """On the monotonic clock. After it the tasks may be another worker's, and none begins."""
         self.ended: deque[Ended] = deque()
         """Outcomes that are not saved yet. The handler's thread adds to it."""
+        self.to_save = deque[Ended]() if claimed.step.channel else self.ended
+        """What may be saved. A step that publishes has nothing here before Kafka has its results."""
         self.over = self.stopped = self.last_call = False
         """After `stopped` no outcome counts. After `last_call` no task begins."""
         self._cache: dict[Any, Any] = {}
@@ -43,10 +47,13 @@ class Batch(lines.Task):
 
     async def run(self) -> None:
         """Cancelling it stops it. A plain handler's thread cannot be stopped, and is left to end by itself."""
+        work = asyncio.create_task(self._run_async() if is_async(self._step.handler) else self._run_in_thread())
         try:
-            await (self._run_async() if is_async(self._step.handler) else self._run_in_thread())
+            await asyncio.shield(work)
         except asyncio.CancelledError:
             self.stopped = True
+            work.cancel()
+            await asyncio.wait([work], timeout=_CLEANUP_SECONDS)
 
     def overran(self) -> None:
         """A task that had all the batch's time to itself is at fault."""
@@ -60,9 +67,8 @@ class Batch(lines.Task):
                 try:
                     self._end(task, await self._call(task, is_last), None)
                 except BaseException as error:
-                    current = asyncio.current_task()
-                    if isinstance(error, GeneratorExit) or (current and current.cancelling()):
-                        raise asyncio.CancelledError from None
+                    if isinstance(error, GeneratorExit):
+                        raise
                     self._end(task, None, error)
         finally:
             for closing in self._close_cache():

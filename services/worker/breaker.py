@@ -7,6 +7,8 @@ TRIP_FAILURES = 20
 """So many messages in a row must fail their first attempt."""
 FREE_FAILURES = 5
 """How often a message that may itself be the trouble can fail without using an attempt."""
+# A busy target may well turn one message away many times while it takes others.
+_THROTTLED = 1 / 64
 _SUSPECT_FAILURES = 3
 _FIRST_PROBE_SECONDS = 0.25
 _LONGEST_PROBE_SECONDS = 10.0
@@ -19,7 +21,7 @@ class Record:
     __slots__ = "free", "successes"
 
     def __init__(self, successes: int) -> None:
-        self.successes, self.free = successes, FREE_FAILURES
+        self.successes, self.free = successes, float(FREE_FAILURES)
 
 
 class Breaker:
@@ -61,13 +63,13 @@ class Breaker:
         said_down = isinstance(error, Unavailable)
         if said_down and error.retry_after is not None:
             self._quiet_until = max(self._quiet_until, now + min(error.retry_after, _LONGEST_RETRY_AFTER_SECONDS))
-        elif not said_down or record.successes != self.successes:
-            if not record.free:  # The probes have come round to this message often enough.
+        if not said_down or record.successes != self.successes:
+            if record.free <= 0:  # The probes have come round to this message often enough.
                 self.cause = None
                 return False
             if not (said_down or self.cause or self._streak >= TRIP_FAILURES):
                 return False
-            record.free -= 1
+            record.free -= _THROTTLED if said_down and error.retry_after is not None else 1
         if not self.cause:
             self._interval, self._probe_at = _FIRST_PROBE_SECONDS, now + _FIRST_PROBE_SECONDS
         self.cause = clip(describe(error), 500)

@@ -175,6 +175,8 @@ class Executor(Generic[Item]):
             set_capture(lines := capture.Capture(logged, tasks[0]))
             try:
                 result = await self.call(tasks)
+                if (lane.interruption or not self._lanes) and lane.runner.cancelling():
+                    raise asyncio.CancelledError  # The handler swallowed it, and its work is not known to be whole.
             except BaseException as error:
                 if isinstance(error, GeneratorExit) or (self._stopped and not self._lanes):
                     raise
@@ -211,10 +213,12 @@ class Executor(Generic[Item]):
     async def _fail_all(self, lane: _Lane[Item], tasks: list[Item], error: BaseException, ended: int) -> None:
         lingering = error.thread if isinstance(error, Abandoned) else None
         error = lane.interruption or error
-        if len(tasks) > 1 and not isinstance(error, Skip | Stopped | Unavailable):
+        if len(tasks) > 1 and not isinstance(error, Stopped | Unavailable):
             next_steps = [self._single_out(task) for task in reversed(tasks)]
         else:
-            next_steps = [self._fail(task, error, lane.started, ended) for task in tasks]
+            unwanted = self._listener.unwanted
+            errors = [unwanted(task) or Stopped(*error.args) if isinstance(error, Stopped) else error for task in tasks]
+            next_steps = [self._fail(task, own, lane.started, ended) for task, own in zip(tasks, errors, strict=True)]
         if lingering:  # A thread cannot be stopped, and its key must not go on beside it.
             await asyncio.wait([lingering])
         for step in next_steps:

@@ -38,9 +38,11 @@ class Run:
         """The part of a run that `stop` cancels. It then raises Stopped, whatever the work made of that."""
         self._stoppable = True
         try:
-            if self._reason:
-                raise Stopped(self._reason)
-            return await work()
+            if not self._reason:
+                result = await work()
+                if not self._reason:
+                    return result
+            raise Stopped(self._reason)
         except BaseException as error:
             if self._reason and not isinstance(error, GeneratorExit):
                 raise Stopped(self._reason) from None

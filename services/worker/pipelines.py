@@ -84,8 +84,8 @@ class PipelineRunner:
         reports: list[Progress] = []
         for lease, batch in self._batches.items():
             step, over = batch.claimed.step, batch.over
-            if over or (batch.ended and not step.channel):
-                ended = [batch.ended.popleft() for _ in range(len(batch.ended))]
+            if over or batch.to_save:
+                ended = [batch.to_save.popleft() for _ in range(len(batch.to_save))]
                 reports.append(Progress(lease, ended, over, self._following[step.name]))
             if not over and step.name in busy:
                 busy[step.name] += 1
@@ -118,18 +118,17 @@ class PipelineRunner:
 
     async def _call(self, batches: list[Batch]) -> None:
         [batch], channel = batches, batches[0].claimed.step.channel
-        ended: list[Ended] = []
         try:
             await batch.run()
             if batch.stopped and not self._draining:
                 batch.overran()
-            if channel:
-                unpublished, batch.ended = list(batch.ended), type(batch.ended)()
-                ended = await self._publish(batch.claimed, channel, unpublished)
+            if channel and monotonic_ns() < batch.leased_until:
+                batch.to_save += await self._publish(batch.claimed, channel, list(batch.ended))
         except asyncio.CancelledError:
             pass  # What Kafka has not acknowledged goes back.
         finally:
-            batch.ended += ended
+            if lane := asyncio.current_task():
+                lane.uncancel()  # The executor need not fail a batch that has seen to its own tasks.
             batch.over = True
             self.hints.wake()
 

@@ -92,6 +92,8 @@ create table anabranch.main_jobs (
     department text not null,
     priority smallint not null,
     external boolean not null,
+    -- The platform made it for a pipeline or an adopted record, so it has no scenario to run again.
+    standalone boolean not null,
     for_robot text,
     for_group text,
     max_attempts integer not null,

@@ -31,6 +31,13 @@ async def gated(job: Job, gate: str, messages: list):
     await publish(job, messages)
 
 
+@app.flow("swallows")
+async def swallows(job: Job):
+    with contextlib.suppress(asyncio.CancelledError):
+        write(root=job.id)
+        await asyncio.Event().wait()
+
+
 @app.flow("many")
 async def many(job: Job, count: int, channel: str):
     async with job.source("registry", channel=channel) as source:
@@ -136,7 +143,8 @@ async def raw(message: Message[bytes]):
 
 @app.receiver("hasty", channel="hasty", timeout=0.2, max_attempts=2, backoff=0)
 async def hasty(message: Message):
-    await asyncio.Event().wait()
+    with contextlib.suppress(*[asyncio.CancelledError] * bool(message.data.get("swallow"))):
+        await asyncio.Event().wait()
 
 
 @app.receiver("stuck", channel="stuck", timeout=0.2, max_attempts=1)
@@ -178,4 +186,6 @@ async def batched(messages: list[Message[Person]]):
     note("batched", messages[0], size=len(messages))
     if any(message.data.id == -1 for message in messages):
         raise ValueError("the whole batch")
+    if any(message.data.id == -3 for message in messages):
+        raise Skip
     return [PermanentError("just this one") if message.data.id == -2 else None for message in messages]

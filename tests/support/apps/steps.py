@@ -47,7 +47,7 @@ for name, options in {
     "renamed": {},
 }.items():
     pipeline = app.pipeline(name, **options)
-    for step in "first", os.environ.get("SECOND_STEP", "second") if name == "renamed" else "second":
+    for step in os.environ.get("STEPS", "first second").split() if name == "renamed" else ("first", "second"):
         pipeline.step(step, backoff=0.01)(scripted(name, step))
 
 unlucky = app.pipeline("unlucky")
@@ -114,3 +114,33 @@ def send_to_nobody(params):
 @app.receiver("bus", channel="sent")
 async def bus(message: Message):
     write(root="bus", key=message.key, data=message.data)
+
+
+class SlowToClose:
+    async def aclose(self):
+        await asyncio.sleep(0.3)
+        write(root="careful", closed=True)
+
+
+@app.pipeline("careful").step(channel="sent", threads=1)
+async def send_carefully(params, cache):
+    cache.setdefault("client", SlowToClose())
+    write(root="careful", began=params)
+    while params == "stuck" and not is_open("careful"):
+        await asyncio.sleep(0.02)
+    return params
+
+
+narrow = app.pipeline("narrow", manual=True, on_error="continue", fetch_size=2)
+narrow.step("first", threads=1, batch_size=3)(scripted("narrow", "first"))
+
+grouped = app.pipeline("grouped")
+
+
+@grouped.step(max_errors=2, backoff=0)
+async def in_a_task_group(params):
+    async def fail():
+        raise ValueError
+
+    async with asyncio.TaskGroup() as group:
+        group.create_task(fail())
