@@ -66,6 +66,11 @@ def visible(caller: Caller, name: str, rows: Iterable[Row]) -> Row:
     raise PipelineNotFoundError(name)
 
 
+async def add_history(connection: Connection, rows: list[tuple[Any, ...]]) -> None:
+    if rows:
+        await connection.copy_records_to_table("task_history", schema_name="anabranch", columns=_HISTORY, records=rows)
+
+
 class Lines:
     """Changes are collected here, and `flush` writes them."""
 
@@ -130,11 +135,8 @@ class Lines:
                     self.offer([number], step, freed[number])
             if freed:
                 await connection.execute(_SET_TICKETS, self.id, list(freed), list(freed.values()))
-        if self.history:
-            history, self.history = self.history, []
-            await connection.copy_records_to_table(
-                "task_history", schema_name="anabranch", columns=_HISTORY, records=history
-            )
+        history, self.history = self.history, []
+        await add_history(connection, history)
         if self._offers:
             await connection.executemany(
                 OFFER, [(self.id, *offer, array_text(each)) for offer, each in self._offers.items()]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ...schemas.errors import InvalidError
-from .remote import AsJson, asynchronous, connect, group, print_json, print_table, printable
+from .remote import AsJson, asynchronous, connect, first, group, print_json, print_table, printable
 
 if TYPE_CHECKING:
     from ...sdk.client import Client
@@ -41,12 +41,8 @@ async def list_jobs(
     filters: dict[str, Any] = {"status": status, "flow": flow, "kind": kind, "root_id": root, "parent_id": parent}
     filters |= {"receiver": receiver, "key": key, "launch": launch, "department": department}
     filters |= {"since": since, "until": until, "min_duration": min_duration, "limit": min(limit, 1000)}
-    found: list[object] = []
     async with connect() as client:
-        async for job in client.jobs(**filters):
-            found.append(job)
-            if len(found) == limit:
-                break
+        found = await first(client.jobs(**filters), limit)
     print_table(found, ["id", "name", "status", "created_at", "duration", "error"], as_json=as_json)
 
 

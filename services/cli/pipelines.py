@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from ...schemas.errors import InvalidError
-from .remote import AsJson, asynchronous, connect, group, print_json, print_table, printable
+from ...schemas.errors import InvalidError, TooLargeError
+from .queue_options import given
+from .remote import AsJson, asynchronous, connect, first, group, print_json, print_table, printable
 
 commands = group("Register tasks, and look after pipelines.")
 
@@ -63,21 +64,19 @@ async def add(
     from ...schemas.values import explain
 
     try:
-        text = (sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()).decode("utf-8-sig")
+        content = (sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()).decode("utf-8-sig").encode()
     except (OSError, UnicodeDecodeError) as error:
         raise InvalidError(f"cannot read {file} as UTF-8 text: {error}") from None
-    tasks: list[bytes] = []
-    for number, line in enumerate(text.split("\n"), 1):
-        if line.strip():
-            try:
-                NewTask.model_validate_json(line)
-            except ValidationError as error:
-                raise InvalidError(f"line {number} of {file}: {explain(error)}") from None
-            check_params_size(
-                f"line {number}'s `params`",
-                bytes(msgspec.json.decode(line, type=dict[str, msgspec.Raw]).get("params", b"")),
-            )
-            tasks.append(line.encode())
+    lines = {number: line for number, line in enumerate(content.splitlines(), 1) if line.strip()}
+    for number, line in lines.items():
+        try:
+            NewTask.model_validate_json(line)
+            check_params_size("`params`", bytes(msgspec.json.decode(line, type=dict[str, msgspec.Raw]).get("params", b"")))
+        except (ValueError, TooLargeError) as error:
+            cause = explain(error) if isinstance(error, ValidationError) else error
+            raise InvalidError(printable(f"nothing was added: line {number} of {file}: {cause}")) from None
+    if not (tasks := lines.values()):
+        raise InvalidError(f"{file} has no tasks")
     async with connect() as client:
         done = await client.register_tasks(name, tasks, replace_by_key=replace_by_key, portion=portion)
     print_json(done) if as_json else print(
@@ -91,12 +90,8 @@ async def tasks(
     name: str, status: Text = None, step: Text = None, key: Text = None, limit: int = 50, as_json: AsJson = False
 ) -> None:
     """List tasks, the newest first."""
-    found: list[object] = []
     async with connect() as client:
-        async for each in client.tasks(name, status=status, step=step, key=key, limit=min(limit, 1000)):
-            found.append(each)
-            if len(found) == limit:
-                break
+        found = await first(client.tasks(name, status=status, step=step, key=key, limit=min(limit, 1000)), limit)
     print_table(found, ["id", "key", "status", "step", "updated_at", "error"], as_json=as_json)
 
 
@@ -150,8 +145,8 @@ async def change(
     as_json: AsJson = False,
 ) -> None:
     """Change settings without a deployment."""
-    wanted = _given(enabled=enabled, manual=manual, fetch_size=fetch_size)
-    if limits := _given(threads=threads, batch_size=batch_size, max_run_time=max_run_time, max_errors=max_errors):
+    wanted = given(enabled=enabled, manual=manual, fetch_size=fetch_size)
+    if limits := given(threads=threads, batch_size=batch_size, max_run_time=max_run_time, max_errors=max_errors):
         if not step:
             raise InvalidError("say which --step")
         wanted["steps"] = {step: limits}
@@ -173,7 +168,3 @@ async def run(
     async with connect() as client:
         runs = [RunStarted(pipeline=name, id=await client.run_pipeline(name))] if name else await client.run_pipelines()
     print_table(runs, ["pipeline", "id"], as_json=as_json)
-
-
-def _given(**values: Any) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}

@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ParamSpec
 
 import typer
@@ -35,6 +35,15 @@ def connect() -> "Client":
     from ...sdk.client import Client
 
     return Client()
+
+
+async def first(items: AsyncIterator[Any], limit: int) -> list[Any]:
+    found: list[Any] = []
+    async for item in items:
+        found.append(item)
+        if len(found) >= limit:
+            break
+    return found
 
 
 def printable(text: object) -> str:

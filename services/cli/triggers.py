@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from .queue_options import given, parse_json
+from .remote import first
 from .remote import AsJson, asynchronous, connect, group, print_json, print_table, printable
 from .sharing import sharing_commands
 
@@ -157,12 +158,8 @@ async def firings(
     name: str, result: Text = None, limit: Annotated[int, typer.Option(min=1)] = 50, as_json: AsJson = False
 ) -> None:
     """List a trigger's firings, the newest first."""
-    found: list[Firing] = []
-    async with connect() as client, aclosing(client.firings(name, result=result)) as newest:
-        async for firing in newest:
-            found.append(firing)
-            if len(found) == limit:
-                break
+    async with connect() as client:
+        found = await first(client.firings(name, result=result), limit)
     print_table(found, ["scheduled_at", "result", "job_ids", "detail"], as_json=as_json)
 
 

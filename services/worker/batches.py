@@ -17,7 +17,9 @@ from ...schemas.pipelines import check_params_size
 from ...schemas.values import encode, explain
 from ...sdk.pipeline import StepDefinition, Task
 from ...sdk.signatures import is_async
-from ...store.task_batches import Claimed, Ended, Given
+from ...store.task_batches import Claimed
+from ...store.task_claims import Given
+from ...store.task_outcomes import Ended
 from . import capture, lines
 from .outcomes import describe_failure
 

@@ -15,7 +15,8 @@ from ...sdk.source import Source, Sources
 from ...store import task_batches
 from ...store.database import Hints
 from ...store.starts import Start, start_jobs
-from ...store.task_batches import Claimed, Ended, Progress
+from ...store.task_batches import Claimed
+from ...store.task_outcomes import Ended, Progress
 from ...streams import pulse
 from ...streams.supervision import persist
 from .batches import Batch
@@ -86,7 +87,7 @@ class PipelineRunner:
             step, over = batch.claimed.step, batch.over
             if over or batch.to_save:
                 ended = [batch.to_save.popleft() for _ in range(len(batch.to_save))]
-                reports.append(Progress(lease, ended, over, self._following[step.name]))
+                reports.append(Progress(batch.claimed.pipeline, lease, step.name, ended, over, self._following[step.name]))
             if not over and step.name in busy:
                 busy[step.name] += 1
         if not reports:
@@ -97,8 +98,9 @@ class PipelineRunner:
                 return pause or _IDLE_SECONDS
         exchange = partial(task_batches.exchange, self._database, name, self._robot, reports, busy, self._lease_seconds)
         asked = monotonic_ns()
-        claimed, lost = await persist(f"pipeline {name}", exchange)
-        for lease in lost:
+        exchanged = await persist(f"pipeline {name}", exchange)
+        claimed = await persist(f"pipeline {name}", partial(task_batches.read_batches, self._database, exchanged))
+        for lease in exchanged.lost:
             self._batches[lease].stopped = True
         for report in reports:
             if report.over:

@@ -15,7 +15,7 @@ create table anabranch.tasks (
     number bigint not null,
     -- Its place in its key's line. A finished task that is retried goes to the end.
     place bigint not null,
-    -- The entry of task_history that holds its step's input.
+    -- Its step's input is the latest value in task_history, at or after this entry.
     input bigint not null,
     -- The row of ready_tasks that offers it. Any other that names it is stale.
     ticket bigint,
