@@ -49,9 +49,9 @@ class Positions:
     def _consumer(self, group: str) -> Any:
         return Consumer(self._cluster.consumer_config(group) | {"log_level": 0})
 
-    def _places(self, topics: Iterable[str], *offset: int) -> list[Any]:
+    def _places(self, topics: Iterable[str], offset: int = OFFSET_END) -> list[Any]:
         known = self.metadata().topics
-        return [TopicPartition(name, n, *offset) for name in set(topics) & known.keys() for n in known[name].partitions]
+        return [TopicPartition(name, n, offset) for name in set(topics) & known.keys() for n in known[name].partitions]
 
     def _offsets(self, topics: Iterable[str], which: int) -> Offsets:
         with self._asking():
