@@ -71,7 +71,7 @@ async def _wreak_havoc(nemesis: Nemesis, load: Load, plan: Plan) -> None:
 
 
 async def _time_recoveries(nemesis: Nemesis, load: Load, plan: Plan) -> None:
-    """A freeze is probed while it lasts. Any other fault is probed once what it stopped has started again."""
+    """From the start of each fault until a probe, begun half a second into it, has been served."""
     await probe(load, _PATIENCE_SECONDS)
     for fault in nemesis.deck(random.Random(plan.seed)):
         began, harm = time.monotonic(), asyncio.create_task(nemesis.inject(fault))
