@@ -1,9 +1,7 @@
 """Workers' batches: claiming them, saving their outcomes, and taking them back."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import groupby
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from asyncpg import UniqueViolationError
 
@@ -14,10 +12,10 @@ from . import pipeline_runs
 from .database import Database, Row
 from .nodes import array_text, transpose
 from .task_claims import Given, choose, with_inputs
-from .task_outcomes import Ended, Progress, history_of, save
-from .task_deaths import SUSPECT_DEATHS, count_death
+from .task_deaths import count_death
 from .task_intake import admit_inbox
-from .task_lines import OFFER, SELECT, Lines, add_history, locked, spec_of
+from .task_lines import SELECT, Lines, add_history, locked, spec_of
+from .task_outcomes import Ended, Progress, history_of, save
 
 _GRANT = "insert into anabranch.batch_leases values ($1, $2, $3, $4, $5, $6, $7::text::bigint[])"
 _UNDO = "delete from anabranch.task_history where pipeline = $1 and number = any($2) and entry = $3"
@@ -112,7 +110,9 @@ async def _exchange(
     return Exchanged(lines.id, granted, [each.lease for each in lost])
 
 
-async def _grant(lines: Lines, robot: str, busy: Mapping[str, int], lease_seconds: float) -> list[tuple[int, StepSpec, list[Row]]]:
+async def _grant(
+    lines: Lines, robot: str, busy: Mapping[str, int], lease_seconds: float
+) -> list[tuple[int, StepSpec, list[Row]]]:
     granted, room = list[tuple[int, StepSpec, list[Row]]](), lines.spec.fetch_size
     # The last step first, so that a small fetch size finishes tasks before it begins others.
     for step in reversed(lines.spec.steps):
@@ -133,7 +133,9 @@ async def _grant(lines: Lines, robot: str, busy: Mapping[str, int], lease_second
 async def read_batches(database: Database, exchanged: Exchanged) -> list[Claimed]:
     pipeline, granted, _ = exchanged
     batches = await with_inputs(database, pipeline, [tasks for _, _, tasks in granted]) if granted else []
-    return [Claimed(pipeline, lease, step, tasks) for (lease, step, _), tasks in zip(granted, batches, strict=True) if tasks]
+    return [
+        Claimed(pipeline, lease, step, tasks) for (lease, step, _), tasks in zip(granted, batches, strict=True) if tasks
+    ]
 
 
 async def renew(database: Database, held: Sequence[tuple[int, int]], lease_seconds: float) -> set[tuple[int, int]]:
@@ -171,5 +173,3 @@ async def _take_back(lines: Lines, lease: Row) -> Progress:
 
 def _works(spec: PipelineSpec, row: Row) -> bool:
     return bool(row["running"]) or (spec.enabled and not spec.manual)
-
-

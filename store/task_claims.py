@@ -1,18 +1,14 @@
 """Choosing the tasks of a step's next batches."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import groupby
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from ..schemas.access import PLATFORM
-from ..schemas.pipelines import PipelineSpec, StepSpec
-from ..schemas.values import SECOND, encode
+from ..schemas.pipelines import StepSpec
 from .database import Database, Row
-from .nodes import array_text, transpose
-from .task_deaths import SUSPECT_DEATHS, count_death
-from .task_intake import admit_inbox
-from .task_lines import OFFER, SELECT, Lines, locked, spec_of
+from .nodes import array_text
+from .task_deaths import SUSPECT_DEATHS
+from .task_lines import OFFER, Lines
 
 _READY = """
     select due, ticket, numbers from (
@@ -90,8 +86,13 @@ async def with_inputs(database: Database, pipeline: int, batches: Sequence[Seque
     chosen = [task for batch in batches for task in batch]
     numbers, oldest = array_text(task[0] for task in chosen), min(task[4] for task in chosen)
     async with database.transaction() as connection:
-        inputs: dict[int, bytes] = {row[0]: row[1] for row in await connection.fetch(_INPUTS, pipeline, numbers, oldest)}
-    return [[Given(task[0], task[1], task[2], task[3], inputs[task[0]]) for task in batch if task[0] in inputs] for batch in batches]
+        inputs: dict[int, bytes] = {
+            row[0]: row[1] for row in await connection.fetch(_INPUTS, pipeline, numbers, oldest)
+        }
+    return [
+        [Given(task[0], task[1], task[2], task[3], inputs[task[0]]) for task in batch if task[0] in inputs]
+        for batch in batches
+    ]
 
 
 async def _stretches(lines: Lines, step: StepSpec, offered: list[tuple[int, int, int]], wanted: int) -> list[list[Row]]:
@@ -109,5 +110,3 @@ async def _stretches(lines: Lines, step: StepSpec, offered: list[tuple[int, int,
         ):
             leading[row[2]].append(row)
     return stretches
-
-

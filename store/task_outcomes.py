@@ -1,18 +1,13 @@
 """Saving what became of a batch's tasks."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from itertools import groupby
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from ..schemas.access import PLATFORM
-from ..schemas.pipelines import PipelineSpec, StepSpec
-from ..schemas.values import SECOND, encode
-from .database import Database, Row
-from .nodes import array_text, transpose
-from .task_deaths import SUSPECT_DEATHS, count_death
-from .task_intake import admit_inbox
-from .task_lines import OFFER, SELECT, Lines, locked, spec_of
+from ..schemas.pipelines import StepSpec
+from .database import Row
+from .nodes import array_text
+from .task_lines import Lines
 
 # It returns the tasks that got the ticket, and the ends of each stretch of a key that has others in line.
 _MOVE = """
@@ -67,7 +62,18 @@ def history_of(robot: str, report: Progress) -> list[tuple[Any, ...]]:
     """A lease's number lies between its tasks' earlier entries and their later ones, so it serves as the entry."""
     pipeline, lease, step = report[:3]
     return [
-        (pipeline, number, lease, "failed" if status == "refused" else status, step, robot, value, detail, attempt, took)
+        (
+            pipeline,
+            number,
+            lease,
+            "failed" if status == "refused" else status,
+            step,
+            robot,
+            value,
+            detail,
+            attempt,
+            took,
+        )
         for number, attempt, status, took, value, detail in report.ended
     ]
 

@@ -16,8 +16,10 @@ from anabranch.sdk import App
 from anabranch.services.worker.batches import Batch
 from anabranch.services.worker.poison import DEATHS
 from anabranch.store import intake, migrate, pipelines, task_batches, task_intake
-from anabranch.store.task_batches import Claimed, Ended, Given, Progress
+from anabranch.store.task_batches import Claimed
+from anabranch.store.task_claims import Given
 from anabranch.store.task_deaths import FATAL_DEATHS
+from anabranch.store.task_outcomes import Ended, Progress
 from anabranch.streams.supervision import background
 
 
@@ -237,7 +239,9 @@ async def test_a_task_that_kills_its_worker_fails_alone(database):
     tasks = [task_intake.Given(str(number), None, b"null") for number in range(12)]
     await task_intake.register(database, PLATFORM, "p", tasks, replace=False, since=None, key=None)
     deaths, reports = 0, []
-    while batches := (await task_batches.exchange(database, "p", "w", reports, {"s": 0}, 30)).batches:
+    while batches := await task_batches.read_batches(
+        database, await task_batches.exchange(database, "p", "w", reports, {"s": 0}, 30)
+    ):
         if any(task.id == "5" for batch in batches for task in batch.tasks):
             deaths, reports = deaths + 1, []
             assert deaths <= FATAL_DEATHS
@@ -245,9 +249,40 @@ async def test_a_task_that_kills_its_worker_fails_alone(database):
             await task_batches.keep_up(database, 30)
         else:
             endings = [[Ended(task.number, 1, "done", 0, b"null", None) for task in each.tasks] for each in batches]
-            reports = [Progress(each.lease, ended, True, None) for each, ended in zip(batches, endings, strict=True)]
+            reports = [
+                Progress(each.pipeline, each.lease, "s", ended, True, None)
+                for each, ended in zip(batches, endings, strict=True)
+            ]
     statuses = dict(map(tuple, await database.fetch("select id, status from anabranch.tasks")))
     assert statuses == {task.id: "done" for task in tasks} | {"5": "error"}
+
+
+async def test_outcomes_that_are_sent_twice_count_once_and_those_of_a_lost_lease_not_at_all(database):
+    await pipelines.declare(database, "p", PipelineSpec(steps=[StepSpec(name="s", threads=2)]))
+    await task_intake.register(
+        database,
+        PLATFORM,
+        "p",
+        [task_intake.Given(name, None, b"1") for name in "ab"],
+        replace=False,
+        since=None,
+        key=None,
+    )
+    batches = await task_batches.read_batches(
+        database, await task_batches.exchange(database, "p", "w", [], {"s": 0}, 30)
+    )
+    kept, late = [
+        Progress(each.pipeline, each.lease, "s", [Ended(each.tasks[0].number, 1, "done", 0, b"2", None)], True, None)
+        for each in batches
+    ]
+    for _ in range(2):
+        await task_batches.exchange(database, "p", "w", [kept], {}, 30)
+    await move_clock(database, 100)
+    await task_batches.keep_up(database, 30)
+    assert (await task_batches.exchange(database, "p", "w", [late], {}, 30)).lost == [late.lease]
+    assert await database.fetchval("select count(*) from anabranch.task_history where event = 'done'") == 1
+    counts = (await pipelines.read(database, PLATFORM, "p")).counts
+    assert (counts["done"], counts["waiting"]) == (1, 1)
 
 
 async def test_a_rollup_that_was_frozen_cannot_put_an_offset_back(database):

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
@@ -71,7 +71,9 @@ async def add(
     for number, line in lines.items():
         try:
             NewTask.model_validate_json(line)
-            check_params_size("`params`", bytes(msgspec.json.decode(line, type=dict[str, msgspec.Raw]).get("params", b"")))
+            check_params_size(
+                "`params`", bytes(msgspec.json.decode(line, type=dict[str, msgspec.Raw]).get("params", b""))
+            )
         except (ValueError, TooLargeError) as error:
             cause = explain(error) if isinstance(error, ValidationError) else error
             raise InvalidError(printable(f"nothing was added: line {number} of {file}: {cause}")) from None

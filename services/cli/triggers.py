@@ -1,18 +1,16 @@
 """`anabranch triggers`."""
 
 import sys
-from contextlib import aclosing
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from .queue_options import given, parse_json
-from .remote import first
-from .remote import AsJson, asynchronous, connect, group, print_json, print_table, printable
+from .remote import AsJson, asynchronous, connect, first, group, print_json, print_table, printable
 from .sharing import sharing_commands
 
 if TYPE_CHECKING:
-    from ...schemas.triggers import Firing, Trigger
+    from ...schemas.triggers import Trigger
 
 commands = group("Manage triggers.")
 commands.add_typer(sharing_commands("triggers"))

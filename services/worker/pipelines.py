@@ -87,7 +87,9 @@ class PipelineRunner:
             step, over = batch.claimed.step, batch.over
             if over or batch.to_save:
                 ended = [batch.to_save.popleft() for _ in range(len(batch.to_save))]
-                reports.append(Progress(batch.claimed.pipeline, lease, step.name, ended, over, self._following[step.name]))
+                reports.append(
+                    Progress(batch.claimed.pipeline, lease, step.name, ended, over, self._following[step.name])
+                )
             if not over and step.name in busy:
                 busy[step.name] += 1
         if not reports:
