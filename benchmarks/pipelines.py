@@ -53,8 +53,8 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=100_000, help="tasks per round")
     parser.add_argument("--rounds", type=int, default=3)
     arguments, app = parser.parse_args(), str(Path(__file__).with_name("pipeline_app.py"))
-    with deploy(None, app) as deployment:
-        deployment.wait_for(deployment.launch("second-worker", "worker", app))  # PgQueuer has two as well.
+    with deploy(None, app, quiet=True) as deployment:
+        deployment.wait_for(deployment.launch("second-worker", "worker", app, quiet=True))  # PgQueuer has two as well.
         uvloop.run(compare(deployment, arguments.size, arguments.rounds))
 
 

@@ -14,6 +14,7 @@ from .paging import Paging, Strict
 PARAMS_BYTES = 900_000
 """A task's params, or a step's result, as JSON. The SQL function `register_tasks` has it too."""
 REGISTER_TASKS = 10_000
+USUAL_BATCH = 100
 
 TaskStatus = Literal["waiting", "running", "done", "error", "skipped", "superseded"]
 _Number = Annotated[int, Field(ge=-(2**63), lt=2**64)]
@@ -41,7 +42,9 @@ class TaskNotFoundError(NotFoundError):
 class StepSpec(Strict):
     name: Name
     threads: Threads = 4
-    batch_size: BatchSize = 100
+    batch_size: BatchSize | None = Field(
+        default=None, description="Null is 100, and up to 1,000 while batches are quick."
+    )
     max_run_time: Seconds = Field(default=3600, description="Seconds that one batch may take.")
     max_errors: MaxErrors = 3
     backoff: float = Field(default=1, ge=0, le=300, description="Seconds before the second attempt; it then doubles.")
@@ -188,6 +191,13 @@ class TaskAction(Strict):
 class RunStarted(BaseModel):
     pipeline: str
     id: str | None = Field(description="The run's job, or null if a run was already in progress.")
+
+
+def next_batch_size(size: int, tasks: int, seconds: float) -> int:
+    """For a step with no `batch_size`. Large batches cost less per task, but slow ones keep work from other workers."""
+    if seconds > 0.5:
+        return max(size // 2, USUAL_BATCH)
+    return min(size * 2, 10 * USUAL_BATCH) if seconds < 0.1 and 2 * tasks >= size else size
 
 
 def check_params_size(what: str, encoded: bytes) -> bytes:

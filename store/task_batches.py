@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from asyncpg import UniqueViolationError
 
 from ..schemas.access import PLATFORM
-from ..schemas.pipelines import PipelineSpec, StepSpec
+from ..schemas.pipelines import USUAL_BATCH, PipelineSpec, StepSpec
 from ..schemas.values import SECOND, encode
 from . import pipeline_runs
 from .database import Database, Row
@@ -42,6 +42,14 @@ _NEXT_DUE = """
 _GRACE = 2 * SECOND
 
 
+class Load(NamedTuple):
+    """How a worker stands at one step."""
+
+    batches: int = 0
+    size: int = USUAL_BATCH
+    """What suits it, if the step sets no `batch_size`."""
+
+
 class Claimed(NamedTuple):
     pipeline: int
     lease: int
@@ -72,10 +80,10 @@ async def exchange(
     name: str,
     robot: str,
     reports: Sequence[Progress],
-    busy: Mapping[str, int],
+    busy: Mapping[str, Load],
     lease_seconds: float,
 ) -> Exchanged:
-    """Saves outcomes and claims batches, in one transaction. `busy` counts the worker's batches by step."""
+    """Saves outcomes and claims batches, in one transaction. `busy` has the worker's steps."""
     history = [row for report in reports for row in history_of(robot, report)]
     try:
         return await _exchange(database, name, robot, reports, history, busy, lease_seconds)
@@ -89,7 +97,7 @@ async def _exchange(
     robot: str,
     reports: Sequence[Progress],
     history: list[tuple[Any, ...]],
-    busy: Mapping[str, int],
+    busy: Mapping[str, Load],
     lease_seconds: float,
 ) -> Exchanged:
     async with database.transaction() as connection:
@@ -111,14 +119,15 @@ async def _exchange(
 
 
 async def _grant(
-    lines: Lines, robot: str, busy: Mapping[str, int], lease_seconds: float
+    lines: Lines, robot: str, busy: Mapping[str, Load], lease_seconds: float
 ) -> list[tuple[int, StepSpec, list[Row]]]:
     granted, room = list[tuple[int, StepSpec, list[Row]]](), lines.spec.fetch_size
     # The last step first, so that a small fetch size finishes tasks before it begins others.
     for step in reversed(lines.spec.steps):
-        free = step.threads - busy.get(step.name, step.threads)
+        load = busy.get(step.name, Load(step.threads))
+        free = step.threads - load.batches
         if room and free > 0 and "waiting" in lines.tallies.get(step.name, ()):
-            for tasks in await choose(lines, step, free, room):
+            for tasks in await choose(lines, step, step.batch_size or load.size, free, room):
                 granted.append((lines.numbers(), step, tasks))
                 room -= len(tasks)
     rows: list[tuple[Any, ...]] = []

@@ -50,13 +50,14 @@ class Given(NamedTuple):
     params: bytes
 
 
-async def choose(lines: Lines, step: StepSpec, threads: int, room: int) -> list[list[Row]]:
-    connection, wanted = lines.connection, min(threads * step.batch_size, room)
+async def choose(lines: Lines, step: StepSpec, most: int, threads: int, room: int) -> list[list[Row]]:
+    """Up to `threads` batches of up to `most` tasks, and no more than `room` in all."""
+    connection, wanted = lines.connection, min(threads * most, room)
     ready = await connection.fetch(_READY, lines.id, step.name, lines.now, wanted)
     offered = [(number, ticket, due) for due, ticket, numbers in ready for number in numbers]
     if not offered:
         return []
-    stretches = await _stretches(lines, step, offered[:wanted], wanted)
+    stretches = await _stretches(lines, step, most, offered[:wanted], wanted)
     if any(task[5] >= SUSPECT_DEATHS for tasks in stretches for task in tasks):
         # One task, and only while the worker has no other batch of this step to take down with it.
         threads, room = 1, int(threads == step.threads)
@@ -68,9 +69,9 @@ async def choose(lines: Lines, step: StepSpec, threads: int, room: int) -> list[
         if not room or (full and len(batches) == threads):
             used = index
             break
-        if tasks and (full or (len(batches[-1]) + len(tasks) > step.batch_size and len(batches) < threads)):
+        if tasks and (full or (len(batches[-1]) + len(tasks) > most and len(batches) < threads)):
             batches.append([])
-        batches[-1] += (tasks := tasks[: min(step.batch_size - len(batches[-1]), room)])
+        batches[-1] += (tasks := tasks[: min(most - len(batches[-1]), room)])
         room -= len(tasks)
     await connection.execute(_CONSUME, lines.id, step.name, *ready[-1][:2])
     left = groupby(offered[used:], lambda each: each[1:])
@@ -95,14 +96,16 @@ async def with_inputs(database: Database, pipeline: int, batches: Sequence[Seque
     ]
 
 
-async def _stretches(lines: Lines, step: StepSpec, offered: list[tuple[int, int, int]], wanted: int) -> list[list[Row]]:
+async def _stretches(
+    lines: Lines, step: StepSpec, most: int, offered: list[tuple[int, int, int]], wanted: int
+) -> list[list[Row]]:
     """For each offered task: itself and those that may follow it, or nothing if the offer is stale."""
     found = await lines.connection.fetch(_HEADS, lines.id, array_text(each[0] for each in offered))
     heads = {(row[0], row[6]): row for row in found}
     stretches = [[head] if (head := heads.get(each[:2])) else [] for each in offered]
     leading = {each[0]["key"]: each for each in stretches if each and each[0][7]}
     # Many keys a little each, since a failure sends back all of its key that are behind it.
-    length = min(max(-(-wanted // len(offered)), _SHORTEST_STRETCH), step.batch_size)
+    length = min(max(-(-wanted // len(offered)), _SHORTEST_STRETCH), most)
     if leading and length > 1 and lines.spec.order == "step":
         places = [each[0]["place"] for each in leading.values()]
         for row in await lines.connection.fetch(

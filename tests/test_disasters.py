@@ -16,7 +16,7 @@ from anabranch.sdk import App
 from anabranch.services.worker.batches import Batch
 from anabranch.services.worker.poison import DEATHS
 from anabranch.store import intake, migrate, pipelines, task_batches, task_intake
-from anabranch.store.task_batches import Claimed
+from anabranch.store.task_batches import Claimed, Load
 from anabranch.store.task_claims import Given
 from anabranch.store.task_deaths import FATAL_DEATHS
 from anabranch.store.task_outcomes import Ended, Progress
@@ -240,7 +240,7 @@ async def test_a_task_that_kills_its_worker_fails_alone(database):
     await task_intake.register(database, PLATFORM, "p", tasks, replace=False, since=None, key=None)
     deaths, reports = 0, []
     while batches := await task_batches.read_batches(
-        database, await task_batches.exchange(database, "p", "w", reports, {"s": 0}, 30)
+        database, await task_batches.exchange(database, "p", "w", reports, {"s": Load()}, 30)
     ):
         if any(task.id == "5" for batch in batches for task in batch.tasks):
             deaths, reports = deaths + 1, []
@@ -269,7 +269,7 @@ async def test_outcomes_that_are_sent_twice_count_once_and_those_of_a_lost_lease
         key=None,
     )
     batches = await task_batches.read_batches(
-        database, await task_batches.exchange(database, "p", "w", [], {"s": 0}, 30)
+        database, await task_batches.exchange(database, "p", "w", [], {"s": Load()}, 30)
     )
     kept, late = [
         Progress(each.pipeline, each.lease, "s", [Ended(each.tasks[0].number, 1, "done", 0, b"2", None)], True, None)

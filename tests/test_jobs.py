@@ -40,7 +40,8 @@ async def test_a_source_of_no_messages_is_done(system):
 
 async def test_publishing_to_a_channel_without_a_receiver_is_an_error(system):
     job = await system.run("publish", messages=[{}], channel="misspelt")
-    assert (job.status, job.error) == ("error", "NoReceiverError: channel 'misspelt' has no receiver")
+    advice = "start a worker that has one, or register one"
+    assert (job.status, job.error) == ("error", f"NoReceiverError: channel 'misspelt' has no receiver: {advice}")
 
 
 @pytest.mark.parametrize(

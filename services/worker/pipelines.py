@@ -9,13 +9,14 @@ from pydantic_core import from_json
 
 from ...schemas.access import PLATFORM
 from ...schemas.jobs import JobRequest
+from ...schemas.pipelines import USUAL_BATCH, next_batch_size
 from ...schemas.values import describe, encode
 from ...sdk.pipeline import PipelineDefinition
 from ...sdk.source import Source, Sources
 from ...store import task_batches
 from ...store.database import Hints
 from ...store.starts import Start, start_jobs
-from ...store.task_batches import Claimed
+from ...store.task_batches import Claimed, Load
 from ...store.task_outcomes import Ended, Progress
 from ...streams import pulse
 from ...streams.supervision import persist
@@ -46,6 +47,7 @@ class PipelineRunner:
         self._following = dict(zip(names, [*names[1:], None], strict=True))
         self._executors: dict[str, Executor[Batch]] = {}
         self._batches: dict[int, Batch] = {}
+        self._sizes = dict.fromkeys(names, USUAL_BATCH)
         self._draining = False
         self._cycling = asyncio.Lock()
         self.hints = Hints(self._database, "anabranch_tasks")
@@ -98,7 +100,10 @@ class PipelineRunner:
             ]
             if (pause := await task_batches.seconds_until_work(self._database, name, free)) != 0:
                 return pause or _IDLE_SECONDS
-        exchange = partial(task_batches.exchange, self._database, name, self._robot, reports, busy, self._lease_seconds)
+        loads = {step: Load(count, self._sizes[step]) for step, count in busy.items()}
+        exchange = partial(
+            task_batches.exchange, self._database, name, self._robot, reports, loads, self._lease_seconds
+        )
         asked = monotonic_ns()
         exchanged = await persist(f"pipeline {name}", exchange)
         claimed = await persist(f"pipeline {name}", partial(task_batches.read_batches, self._database, exchanged))
@@ -123,7 +128,11 @@ class PipelineRunner:
     async def _call(self, batches: list[Batch]) -> None:
         [batch], channel = batches, batches[0].claimed.step.channel
         try:
+            began, step = monotonic_ns(), batch.claimed.step.name
             await batch.run()
+            self._sizes[step] = next_batch_size(
+                self._sizes[step], len(batch.claimed.tasks), (monotonic_ns() - began) / 1e9
+            )
             if batch.stopped and not self._draining:
                 batch.overran()
             if channel and monotonic_ns() < batch.leased_until:
