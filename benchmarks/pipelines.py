@@ -41,6 +41,7 @@ async def compare(deployment: Deployment, size: int, rounds: int) -> None:
             rates["One key"].append(await steps_per_second(client, size // 5, 1))
             rates["100 keys, 10% failing"].append(await steps_per_second(client, size // 5, 100, "unlucky"))
             rates["PgQueuer"].append((await peer_pgqueuer.jobs_per_second(database, size))[0])
+            print("; ".join(f"{name} {each[-1]:,.0f}/s" for name, each in rates.items()), flush=True)
     print(f"{'':28}{'median per s':>14}{'/ PgQueuer':>12}   by round")
     for name, each in rates.items():
         ratios = [mine / theirs for mine, theirs in zip(each, rates["PgQueuer"], strict=True)]
@@ -50,7 +51,7 @@ async def compare(deployment: Deployment, size: int, rounds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=int, default=100_000, help="tasks per round")
+    parser.add_argument("--size", type=int, default=60_000, help="tasks per round")
     parser.add_argument("--rounds", type=int, default=3)
     arguments, app = parser.parse_args(), str(Path(__file__).with_name("pipeline_app.py"))
     with deploy(None, app, quiet=True) as deployment:

@@ -193,9 +193,9 @@ class RunStarted(BaseModel):
     id: str | None = Field(description="The run's job, or null if a run was already in progress.")
 
 
-def next_batch_size(size: int, tasks: int, seconds: float) -> int:
+def next_batch_size(size: int, tasks: int, ran: int, seconds: float) -> int:
     """For a step with no `batch_size`. Large batches cost less per task, but slow ones keep work from other workers."""
-    if seconds > 0.5:
+    if seconds > 0.5 or 4 * ran < 3 * tasks:  # Tasks that stood behind a failure were claimed in vain.
         return max(size // 2, USUAL_BATCH)
     return min(size * 2, 10 * USUAL_BATCH) if seconds < 0.1 and 2 * tasks >= size else size
 

@@ -43,7 +43,7 @@ class Batch(lines.Task):
         self._cache: dict[Any, Any] = {}
         self._failed_keys: set[str] = set()
         self._messages: list[tuple[str, str]] = []
-        self._began = 0
+        self._began = self.ran = 0
         self._first: Given | None = None
         """Its first task, for as long as that is running."""
 
@@ -116,6 +116,7 @@ class Batch(lines.Task):
                 capture.current.set(self._captured)
                 yield task, task is tasks[-1]
                 self._first = None
+                self.ran += 1
 
     def _call(self, task: Given, is_last: bool) -> Any:
         step = self._step

@@ -131,7 +131,7 @@ class PipelineRunner:
             began, step = monotonic_ns(), batch.claimed.step.name
             await batch.run()
             self._sizes[step] = next_batch_size(
-                self._sizes[step], len(batch.claimed.tasks), (monotonic_ns() - began) / 1e9
+                self._sizes[step], len(batch.claimed.tasks), batch.ran, (monotonic_ns() - began) / 1e9
             )
             if batch.stopped and not self._draining:
                 batch.overran()
