@@ -149,7 +149,7 @@ async def measure(deployment: Deployment, options: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=int, default=100_000, help="resources drained per round")
+    parser.add_argument("--size", type=int, default=200_000, help="resources drained per round")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--takers", type=int, default=25, help="in each worker process")
     parser.add_argument("--waiting", type=int, default=1_000_000, help="in the large queue; 10,000 or more")

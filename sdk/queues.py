@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from decimal import Decimal
+from functools import cache
 from typing import Any, TypeVar
 from uuid import uuid4
 
@@ -154,6 +155,9 @@ class QueueCalls(Transport):
                 await asyncio.sleep(backoff(0.25, failures))
 
 
+_decoder: Any = cache(msgspec.json.Decoder)
+
+
 def _read(reply: type[Reply], content: bytes, fraction: Callable[[str], object] = float) -> Reply:
     # Without a hook, one value such as 1e999 would make the whole reply unreadable.
-    return msgspec.json.Decoder(reply, float_hook=fraction).decode(content)
+    return _decoder(reply, float_hook=fraction).decode(content)

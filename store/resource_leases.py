@@ -9,6 +9,7 @@ from ..schemas.queue_requests import Extend, Finish, Release
 from ..schemas.queues import Lease, Right
 from ..schemas.values import to_time
 from .database import Connection, Database
+from .nodes import array_text
 from .queue_news import announce
 from .queues import ApartError, StoredQueue, all_queues, find_queue, locked
 from .resource_rows import id_number, lease_uuid
@@ -28,7 +29,7 @@ _UNDER_LEASE = """
         select origin, remaining, resources from anabranch.resource_leases where queue = $1 and id = $3 for update
     ), done as (
         update anabranch.resources set {changes}
-        where queue = $1 and id = any(coalesce($2, (select resources from lease))::bigint[])
+        where queue = $1 and id = any(coalesce($2::text::bigint[], (select resources from lease))::bigint[])
             and (select count(*) from lease) >= {leases} and ({condition})
         returning id
     ), rest as (
@@ -193,7 +194,11 @@ async def _run(connection: Connection, statement: str, writes: Sequence[_Write],
     """With `late`, named resources may be written even though the lease has ended."""
     # In the order of their leases, so that two batches never wait for each other.
     writes = sorted(writes, key=lambda write: write.arguments[2])
-    rows = await connection.fetchmany(statement, [write.arguments for write in writes])
+    given = [
+        (queue, None if ids is None else array_text(ids), *rest)
+        for queue, ids, *rest in (each.arguments for each in writes)
+    ]
+    rows = await connection.fetchmany(statement, given)
     for write, (alive, done) in zip(writes, rows, strict=True):
         if not alive and (write.ids is None or not late):
             raise _ended()

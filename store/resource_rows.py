@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 from uuid import UUID
 
-from msgspec import Raw
+from msgspec import Raw, defstruct
 
 from ..schemas.queue_requests import BOUNDS, Conditions
 from ..schemas.queues import Resource
@@ -25,6 +25,7 @@ TAKEABLE = """
 
 # Resources that were added or taken together share their times.
 _time = lru_cache(maxsize=256)(to_time)
+_Sent: Any = defstruct("Resource", list(Resource.__annotations__), gc=False)
 
 
 def fields(row: Row) -> tuple[Any, ...]:
@@ -45,6 +46,11 @@ def fields(row: Row) -> tuple[Any, ...]:
         result and Raw(result),
         *row[12:15],
     )
+
+
+def resource_to_send(row: Row) -> Resource:
+    """It has a `Resource`'s attributes and its JSON, and is much quicker to make and to write."""
+    return _Sent(*fields(row))
 
 
 def read_resource(row: Row) -> Resource:

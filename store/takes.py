@@ -12,14 +12,15 @@ from ..schemas.queues import REPLY_BYTES, TAKE_ITEMS, Taken
 from ..schemas.values import to_time
 from .database import Connection, Database, Row
 from .idempotency import Key, once, settle
+from .nodes import array_text
 from .queue_news import announce
 from .queues import ApartError, StoredQueue, locked
-from .resource_rows import COLUMNS, read_resource
+from .resource_rows import COLUMNS, resource_to_send
 from .resource_search import lock_matches
 
 _LEASE = """
     insert into anabranch.resource_leases (queue, resources, id, lease_ms, origin, remaining, created, expires)
-    values ($1, $2, $3, $4, $5, cardinality($2::bigint[]), anabranch.clock(),
+    values ($1, $2::text::bigint[], $3, $4, $5, cardinality($2::text::bigint[]), anabranch.clock(),
         anabranch.clock() + nullif($4::bigint, -1) * 1000)
     returning expires
 """
@@ -85,11 +86,13 @@ async def _claim(
     # One statement, so that `updated` equals the lease's `created` until somebody else changes the resource.
     statement = f"""
         with lease as ({_LEASE})
-        update anabranch.resources set {changes} where queue = $1 and id = any($2)
+        update anabranch.resources set {changes} where queue = $1 and id = any($2::text::bigint[])
         returning {COLUMNS}, (select expires from lease)
     """
     claims = list(zip(shares, leases, strict=True))
-    found = await connection.fetchmany(statement, [(queue, *claim, lease_ms, request.status) for claim in claims])
+    found = await connection.fetchmany(
+        statement, [(queue, array_text(share), lease, lease_ms, request.status) for share, lease in claims]
+    )
     rows = {row[0]: row for row in found}
     if request.set_status == "new":
         await announce(connection, queue)
@@ -122,5 +125,5 @@ async def _repeat(connection: Connection, queue: int, request: TakeRequest, key:
 
 
 def _taken(lease: UUID, lease_ms: int, expires: int | None, ids: list[int], rows: dict[int, Row]) -> Taken:
-    items = [read_resource(rows[number]) for number in ids]
+    items = [resource_to_send(rows[number]) for number in ids]
     return Taken(lease.hex, lease_ms, None if expires is None else to_time(expires), items)

@@ -23,7 +23,9 @@ from .state import ApiState, State
 from .waiting import Waiters
 
 _SHUTDOWN_SECONDS = 3
+# Routes are tried in turn, so the busiest come first.
 _ROUTES = (
+    queues,
     access,
     changes,
     controls,
@@ -31,7 +33,6 @@ _ROUTES = (
     events,
     jobs,
     pipelines,
-    queues,
     registry,
     robots,
     sharing,
