@@ -1,6 +1,7 @@
 """Keeps `anabranch dev`'s worker in step with the code."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from watchfiles import PythonFilter, watch
@@ -11,6 +12,11 @@ _LOOK_MILLISECONDS = 500
 
 
 def run_and_reload(deployment: Deployment, app: str) -> None:
+    with suppress(KeyboardInterrupt):  # watchfiles raises it for any signal that ends `dev`.
+        _reload(deployment, app)
+
+
+def _reload(deployment: Deployment, app: str) -> None:
     """Runs until a service ends. A worker that ends, as it does if the app fails to import, waits for a change."""
     location = app.partition(":")[0]
     folder = Path(location).resolve().parent if location.endswith(".py") else Path.cwd()
