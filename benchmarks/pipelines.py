@@ -34,14 +34,18 @@ async def compare(deployment: Deployment, size: int, rounds: int) -> None:
     url, token, _, database = deployment.variables.values()
     rates = defaultdict(list)
     async with Client(url, token) as client:
+        await client.register_tasks("blocked", ({"key": "stuck", "params": n or None} for n in range(100_001)))
         await steps_per_second(client, size // 10, None)
         for _ in range(rounds):
             rates["Unique keys"].append(await steps_per_second(client, size, None))
+            rates["Beside a blocked 100,000"].append(await steps_per_second(client, size, None, "blocked"))
             rates["100 hot keys"].append(await steps_per_second(client, size, 100))
             rates["One key"].append(await steps_per_second(client, size // 5, 1))
             rates["100 keys, 10% failing"].append(await steps_per_second(client, size // 5, 100, "unlucky"))
             rates["PgQueuer"].append((await peer_pgqueuer.jobs_per_second(database, size))[0])
             print("; ".join(f"{name} {each[-1]:,.0f}/s" for name, each in rates.items()), flush=True)
+        [blocked] = await client.blocked_keys("blocked")
+        print(f"Key {blocked.key} is blocked with {blocked.waiting:,} behind it: {blocked.task.error}")
     print(f"{'':28}{'median per s':>14}{'/ PgQueuer':>12}   by round")
     for name, each in rates.items():
         ratios = [mine / theirs for mine, theirs in zip(each, rates["PgQueuer"], strict=True)]
