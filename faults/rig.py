@@ -23,7 +23,7 @@ LAYERS = "schemas", "store", "streams", "sdk", "services"
 KINDS = *SERVICES, "worker"
 TOKEN = "a-token-for-the-fault-suite"
 _STOP_SECONDS = 120
-DATABASE_OUTAGES = OSError, asyncpg.PostgresError, asyncpg.InterfaceError
+DATABASE_OUTAGES = OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError
 
 
 async def eventually(condition: Callable[[], Awaitable[object]], seconds: float) -> bool:
