@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from fastapi import Request, Response
 
 from ...schemas.access import Caller
+from ...schemas.flows import Receiver
 from ...schemas.jobs import JobQuery
 from ...schemas.paging import Paging
 from ...schemas.triggers import TriggerQuery
@@ -38,7 +39,8 @@ class Concern(NamedTuple):
 async def overview(
     state: State, caller: Reader, request: Request, span: Literal["10m", "1h", "24h"] = "10m"
 ) -> Response:
-    receivers = [each.name for each in (await registry.list_receivers(state, caller, ALL)).items]
+    known = (await registry.list_receivers(state, caller, ALL)).items
+    receivers = [each.name for each in known]
     backlogs, rates = await activity.backlogs(state.database), await activity.rates(state.database)
     return render(
         request,
@@ -48,13 +50,13 @@ async def overview(
         steps=await activity.series(state.database, receivers, _STEP_SECONDS[span], _STEPS),
         backlog=sum(backlogs.get(name, 0) for name in receivers),
         rate=sum(rates.get(name, 0) for name in receivers),
-        concerns=[concern async for concern in _concerns(state, caller)],
+        concerns=[concern async for concern in _concerns(state, caller, known)],
         latest=await jobs.find_jobs(state, caller, JobQuery(kind="main", limit=8)),
     )
 
 
-async def _concerns(state: ApiState, caller: Caller) -> AsyncIterator[Concern]:
-    for receiver in (await registry.list_receivers(state, caller, ALL)).items:
+async def _concerns(state: ApiState, caller: Caller, receivers: list[Receiver]) -> AsyncIterator[Concern]:
+    for receiver in receivers:
         if receiver.breaker:
             yield Concern("Open breaker", receiver.name, receiver.breaker, "/receivers")
         elif receiver.paused:
