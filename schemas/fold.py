@@ -183,6 +183,8 @@ class _Fold:
 
     def _report_source(self, report: SourceReport) -> None:
         source = self._source(report.place)
+        if source.outcome.attempt < 0 and report.outcome.status in FINAL and report.started is not None:
+            source.note(report.started, None, "started")
         if self._offer(source, report.outcome, report.at, report.started):
             source.channel = report.channel
 

@@ -1,6 +1,5 @@
 """The jobs of a tree, and the rule that gives each its status."""
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -58,7 +57,9 @@ History = list[tuple[int, str | None, str]]
 
 
 @dataclass(slots=True, eq=False)
-class Node(ABC):
+class Node:
+    """Not an ABC, which would slow every `isinstance`."""
+
     id: JobId
     outcome: Outcome = IMPLIED
     status: Status = "new"
@@ -85,9 +86,9 @@ class Node(ABC):
         self.history.append((at, by, text))
         del self.history[1 : 1 - HISTORY_ENTRIES]
 
-    @abstractmethod
     def derive(self) -> Status:
         """The status that follows from its outcome and its children."""
+        raise NotImplementedError
 
     def _rolled_up(self) -> Status:
         if not self.children:

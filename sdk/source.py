@@ -22,6 +22,8 @@ from .blocking import Blocking
 
 _BUFFER_MESSAGES = 2000
 _BUFFER_BYTES = 2_000_000
+_QUICK_SECONDS = 0.05
+"""Of a source that closes within this time, only the close is reported."""
 
 
 class Publisher(Protocol):
@@ -126,7 +128,8 @@ class Source:
         if self.name in self._sources.opened:
             raise InvalidError(f"this job has already opened a source named {self.name!r}")
         self._sources.opened[self.name], self._receivers, self._started = self, receivers, self._publisher.now()
-        self._publisher.report(self._place.id.root, {"type": "source.opened", "at": self._started, **self._event})
+        opened = self._place.id.root, {"type": "source.opened", "at": self._started, **self._event}
+        self._announcing = self._publisher.loop.call_later(_QUICK_SECONDS, self._publisher.report, *opened)
         return self
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
@@ -167,6 +170,7 @@ class Source:
     async def _close(self, error: BaseException | None) -> Awaitable[None]:
         if self._sending:
             await self._sending
+        self._announcing.cancel()
         error = self._failure or error
         event: dict[str, Any] = {"type": "source.closed", "messages": self.messages, "receivers": self._receivers}
         event |= {"started": self._started, "at": self._publisher.now(), **self._event}

@@ -7,16 +7,20 @@ from typing import NamedTuple
 from ..schemas.fold import Folded
 from ..schemas.tree import Leaf
 from ..schemas.values import SECOND
-from .database import Connection, Database
+from .database import Database
+from .statements import Bulk, Write
 
 STEP_SECONDS = 10
 KEPT_DAYS = 1
 
 _NOW = f"anabranch.clock() / {STEP_SECONDS * SECOND} * {STEP_SECONDS * SECOND}"
-_COUNT = f"""
-    insert into anabranch.activity as known select {_NOW}, * from unnest($1::text[], $2::integer[], $3::integer[])
+_COUNT = Bulk(
+    f"""
+    insert into anabranch.activity as known select {_NOW}, * from {{rows}}
     on conflict (at, receiver) do update set done = known.done + excluded.done, failed = known.failed + excluded.failed
-"""
+    """,
+    {"receiver": "text", "done": "integer", "failed": "integer"},
+)
 _AWAITED = """
     select each.key as receiver, main.flow,
         (value ->> 'expected')::bigint - coalesce((value ->> 'settled')::bigint, 0) as subjobs
@@ -52,15 +56,14 @@ class Step(NamedTuple):
     backlog: int = 0
 
 
-async def count(connection: Connection, folded: Folded) -> None:
+def counting(folded: Folded) -> list[Write]:
     done, failed = Counter[str](), Counter[str]()
     for report in folded.fresh:
         done[report.receiver] += len(report.rows)
     for node, previous in folded.touched:
         if isinstance(node, Leaf) and node.status != previous and node.status in ("done", "skipped", "error"):
             (failed if node.status == "error" else done)[node.id.receiver] += 1
-    if names := sorted(done | failed):
-        await connection.execute(_COUNT, names, [done[name] for name in names], [failed[name] for name in names])
+    return _COUNT([(name, done[name], failed[name]) for name in sorted(done | failed)])
 
 
 async def sample_backlogs(database: Database) -> None:

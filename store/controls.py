@@ -8,7 +8,8 @@ from ..schemas.ids import JobId, Kind
 from ..schemas.tree import Node, Root, Source
 from . import aborts, leases, trees
 from .database import Connection
-from .nodes import save_nodes, transpose, unnest
+from .nodes import saving
+from .statements import transpose, unnest, write
 from .views import KEYS
 
 _TABLES: dict[Kind, str] = {"main": "main_jobs", "source": "sources", "receiver": "receiver_jobs"}
@@ -64,7 +65,7 @@ async def set_priority(connection: Connection, jobs: Collection[JobId], priority
     forest, nodes = await trees.load_jobs(connection, jobs)
     for node in nodes:
         node.note(forest.now, by, f"got priority {priority}")
-    await save_nodes(connection, nodes)
+    await write(connection, saving(nodes))
     await _update(connection, nodes, f"priority = {priority:d}")
     return len(nodes)
 

@@ -19,7 +19,14 @@ else:
     Connection = PoolConnectionProxy
 
 Row: TypeAlias = asyncpg.Record
-Hint = Literal["anabranch_ready", "anabranch_changed", "anabranch_resources", "anabranch_tasks"]
+Hint = Literal[
+    "anabranch_ready",
+    "anabranch_calls",
+    "anabranch_changed",
+    "anabranch_ended",
+    "anabranch_resources",
+    "anabranch_tasks",
+]
 
 _OUTAGES = (
     OSError,
@@ -41,6 +48,8 @@ _BEGIN = f"""
     set local jit = off; set local idle_in_transaction_session_timeout = '30s';
     select pg_advisory_xact_lock_shared({SCHEMA_LOCK})
 """
+KEPT_PLANS = "set local plan_cache_mode = force_generic_plan; set local enable_sort = off"
+"""An opening for statements that take longer to plan than to run. Their order must come from an index."""
 
 
 class Database:

@@ -10,15 +10,18 @@ from ..schemas.records import Content, Rejection
 from ..schemas.reports import Report, to_report
 from . import activity, logs, receivers, trees
 from .database import Connection, Database
-from .nodes import transpose
 from .rejected import reject
+from .statements import Bulk, write
 
 # A rollup that was frozen must not put an offset back. Only reading from 0 does, as with a topic that was made anew.
-_ADVANCE = """
-    insert into anabranch.rollup_offsets as known select $1, * from unnest($2::integer[], $3::bigint[])
+_ADVANCE = Bulk(
+    """
+    insert into anabranch.rollup_offsets as known select $3, * from {rows}
     on conflict (topic, partition) do update set next_offset = excluded.next_offset
     where known.next_offset < excluded.next_offset or known.partition = any($4)
-"""
+    """,
+    {"partition": "integer", "next_offset": "bigint"},
+)
 
 
 class EventRecord(NamedTuple):
@@ -56,11 +59,10 @@ async def take_in(database: Database, topic: str, records: Sequence[EventRecord]
         forest = await trees.lock(connection, {parse_root(e.root).id for record in records for e in record.events})
         reports, lines, rejections = await _admit(connection, forest, topic, records)
         await logs.add_lines(connection, lines)
-        folded = await trees.apply(connection, forest, reports)
+        folded, writes = await trees.prepare(connection, forest, reports)
         await reject(connection, rejections)
-        await activity.count(connection, folded)
         afresh = list({record.partition for record in records if record.follows == 0})
-        await connection.execute(_ADVANCE, topic, *transpose(sorted(offsets.items())), afresh)
+        await write(connection, writes + activity.counting(folded) + _ADVANCE(sorted(offsets.items()), topic, afresh))
     return True
 
 

@@ -17,8 +17,8 @@ from ..schemas.tree import PRESUMED, RULED, Outcome
 from ..schemas.values import SECOND, to_time
 from . import trees
 from .database import Connection, Database, Row
-from .nodes import transpose
 from .robots import Robot, note_seen
+from .statements import Bulk, transpose
 
 # One index scan per flow, so that a long line for another robot's flow costs nothing. It skips locked
 # rows, so it never waits and need not keep to the order of the ids.
@@ -40,10 +40,13 @@ _CLAIM = f"""
     update anabranch.main_jobs set claims = claims + 1, robot = $1 from chosen where root = chosen
     returning {trees.LOCKED_COLUMNS}, claims, params, priority, flow_version, scheduled, record_screen, traceparent
 """
-_GRANT = """
-    insert into anabranch.leases select *, $3, anabranch.clock() + $4 from unnest($1::bigint[], $2::integer[])
+_GRANT = Bulk(
+    """
+    insert into anabranch.leases select *, $3, anabranch.clock() + $4 from {rows}
     on conflict (root) do update set generation = excluded.generation, robot = $3, expires = excluded.expires
-"""
+    """,
+    {"root": "bigint", "generation": "integer"},
+)
 # A locked lease is being ended, so skipping it loses nothing and rules out a deadlock.
 _RENEW = """
     with held as (
@@ -114,8 +117,8 @@ async def claim(connection: Connection, robot: Robot, count: int, lease_seconds:
     rows.sort(key=lambda row: (-row["priority"], row["root"]))
     claims = [Claim(RootRef(row["root"], row["generation"] + (row["attempt"] > 0)), row) for row in rows]
     reports = [RootReport(each.root, running, forest.now, forest.now, robot.name) for each in claims]
-    await trees.apply(connection, forest, reports)
-    await connection.execute(_GRANT, *transpose(each.root for each in claims), robot.name, lease_seconds * SECOND)
+    grants = _GRANT([each.root for each in claims], robot.name, lease_seconds * SECOND)
+    await trees.apply(connection, forest, reports, grants)
     return claims
 
 

@@ -1,6 +1,8 @@
 """The jobs of a tree as rows, and back."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import fields
+from operator import itemgetter
 from typing import Any
 
 from pydantic_core import from_json, to_json
@@ -8,7 +10,8 @@ from pydantic_core import from_json, to_json
 from ..schemas.ids import JobId
 from ..schemas.tree import Leaf, Node, Outcome, Root, Source
 from ..schemas.values import encode
-from .database import Connection, Row
+from .database import Row
+from .statements import Bulk, Write, array_text, transpose, unnest  # noqa: F401 TEMP
 
 _SHARED = {
     "status": "anabranch.status",
@@ -26,55 +29,33 @@ _SHARED = {
 }
 
 
-def transpose(rows: Iterable[Sequence[Any]]) -> list[tuple[Any, ...]]:
-    """Rows as one array per column, for `unnest`."""
-    return list(zip(*rows, strict=True))
-
-
-def array_text(numbers: Iterable[int]) -> str:
-    """For `$1::text::bigint[]`. asyncpg takes ten times as long over each element of a list."""
-    return f"{{{','.join(map(str, numbers))}}}"
-
-
-def unnest(columns: dict[str, str]) -> str:
-    """The arguments, an array per column, as a table named `new`."""
-    arrays = ", ".join(f"${number}::{kind}[]" for number, kind in enumerate(columns.values(), 1))
-    return f"unnest({arrays}) as new ({', '.join(columns)})"
-
-
-def _upsert(table: str, key: dict[str, str], fixed: dict[str, str], changing: dict[str, str]) -> str:
-    columns = key | fixed | changing
-    return f"""
-        insert into anabranch.{table} ({", ".join(columns)}) select * from {unnest(columns)}
-        on conflict ({", ".join(key)}) do update set {", ".join(f"{name} = excluded.{name}" for name in changing)}
+def _upsert(table: str, key: dict[str, str], fixed: dict[str, str], changing: dict[str, str], also: str = "") -> Bulk:
+    sql = f"""
+        insert into anabranch.{table} ({{columns}}) select * from {{rows}} on conflict ({", ".join(key)})
+        do update set {", ".join(f"{name} = excluded.{name}" for name in changing)}{also}
     """
+    return Bulk(sql, key | fixed | changing)
 
 
 _ROOT = _SHARED | {"generation": "integer", "deadline": "bigint", "overdue": "boolean", "alarm": "bigint"}
-_ROOT_FIELDS = (
-    "flow",
-    "department",
-    "created",
-    "expires",
-    "max_run_time",
-    "allowance",
-    "generation",
-    "deadline",
-    "overdue",
-)
+_ROOT_FIELDS = [each.name for each in fields(Root)[len(fields(Node)) :]]
+_root_fields = itemgetter(*_ROOT_FIELDS)
 ROOT_COLUMNS = ", ".join(["root", *_SHARED, *_ROOT_FIELDS])
-_SAVE_ROOTS = f"""
+SAVED_ROOT = {"root": "bigint"} | _ROOT
+"""The columns of `root_row`."""
+_SAVE_ROOTS = Bulk(
+    f"""
     update anabranch.main_jobs as job set {", ".join(f"{name} = new.{name}" for name in _ROOT)}
-    from {unnest({"root": "bigint"} | _ROOT)} where job.root = new.root
-"""
-_SAVE_SOURCES = (
-    _upsert(
-        "sources",
-        {"root": "bigint", "source": "bigint"},
-        {"parent": "text", "parent_run": "bigint", "generation": "integer", "path": "text"},
-        _SHARED | {"channel": "text", "orphaned": "boolean", "highest": "json"},
-    )
-    + ", longest = default, latest = default"
+    from {{rows}} where job.root = new.root
+    """,
+    SAVED_ROOT,
+)
+_SAVE_SOURCES = _upsert(
+    "sources",
+    {"root": "bigint", "source": "bigint"},
+    {"parent": "text", "parent_run": "bigint", "generation": "integer", "path": "text"},
+    _SHARED | {"channel": "text", "orphaned": "boolean", "highest": "json"},
+    ", longest = default, latest = default",
 )
 _SAVE_LEAVES = _upsert(
     "receiver_jobs",
@@ -85,14 +66,13 @@ _SAVE_LEAVES = _upsert(
 
 
 def read_root(row: Row) -> Root:
-    return Root(JobId(row["root"]), *_read(row), **{name: row[name] for name in _ROOT_FIELDS})
+    return Root(JobId(row["root"]), *_read(row), *_root_fields(row))
 
 
 def read_source(row: Row) -> Source:
     return Source(
         JobId(row["root"], row["source"]),
         *_read(row),
-        deleted=row["deleted"],
         path=row["path"],
         generation=row["generation"],
         parent=JobId.parse(row["parent"]),
@@ -105,27 +85,28 @@ def read_source(row: Row) -> Source:
 
 def read_leaf(row: Row) -> Leaf:
     job = JobId(row["root"], row["source"], row["receiver"], row["seq"])
-    leaf = Leaf(job, *_read(row), deleted=bool(row["deleted"]), key=row["key"], position=row["position"])
+    leaf = Leaf(job, *_read(row), key=row["key"], position=row["position"])
     if row["history"] is None:  # It was simply `done`, and its times say it all.
         leaf.note(row["started"], None, str(leaf.outcome._replace(status="running")))
         leaf.note(row["finished"], None, str(leaf.outcome))
     return leaf
 
 
-async def save_nodes(connection: Connection, nodes: Iterable[Node]) -> None:
+def saving(nodes: Iterable[Node]) -> list[Write]:
     roots, sources, leaves = list[Sequence[Any]](), list[Sequence[Any]](), list[Sequence[Any]]()
     for node in nodes:
-        shared = _write(node)
         if isinstance(node, Leaf):
-            leaves.append((*node.id, *shared, node.key, node.position))
+            leaves.append((*node.id, *_write(node), node.key, node.position))
         elif isinstance(node, Source):
-            fixed = str(node.parent), node.parent_run, node.generation, node.path
-            sources.append((*node.id[:2], *fixed, *shared, node.channel, node.orphaned, to_json(node.highest).decode()))
+            fixed = *node.id[:2], str(node.parent), node.parent_run, node.generation, node.path
+            sources.append((*fixed, *_write(node), node.channel, node.orphaned, to_json(node.highest).decode()))
         elif isinstance(node, Root):
-            roots.append((node.id.root, *shared, node.generation, node.deadline, node.overdue, node.alarm))
-    for query, rows in (_SAVE_LEAVES, leaves), (_SAVE_SOURCES, sources), (_SAVE_ROOTS, roots):
-        if rows:
-            await connection.execute(query, *transpose(rows))
+            roots.append(root_row(node))
+    return _SAVE_LEAVES(leaves) + _SAVE_SOURCES(sources) + _SAVE_ROOTS(roots)
+
+
+def root_row(root: Root) -> tuple[Any, ...]:
+    return root.id.root, *_write(root), root.generation, root.deadline, root.overdue, root.alarm
 
 
 def _read(row: Row) -> tuple[Any, ...]:
@@ -133,7 +114,16 @@ def _read(row: Row) -> tuple[Any, ...]:
     outcome = Outcome(row["run"], row["attempt"], row["own_status"], row["children"], detail)
     tallies: list[Any] = from_json(row["tallies"]) if row["tallies"] else [{}, {}]
     times, history = (row["started"], row["finished"]), from_json(row["history"] or b"[]")
-    return outcome, row["status"], row["version"], *times, bool(row["held"]), history, *tallies
+    return (
+        outcome,
+        row["status"],
+        row["version"],
+        *times,
+        bool(row["held"]),
+        history,
+        *tallies,
+        bool(row.get("deleted")),
+    )
 
 
 def _write(node: Node) -> tuple[Any, ...]:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from ..schemas.changes import pack_changes
 from ..schemas.fold import Change, Folded, Forest
 from ..schemas.ids import JobId
 from ..schemas.recovery import PublishedTree, Recovery
@@ -13,7 +12,8 @@ from ..schemas.triggers import FiringEvent
 from ..schemas.values import SECOND
 from . import leases, outbox, trees
 from .database import Connection, Database
-from .nodes import save_nodes
+from .nodes import saving
+from .statements import write
 
 _ROBOTS_JOBS = "select root, esb from anabranch.main_jobs where root = any($1) and not external"
 _DIRECT_SOURCES = """
@@ -44,9 +44,8 @@ async def reconcile(database: Database, published: Mapping[int, PublishedTree], 
                 # Subscribers go by the highest version, so the truth must be published above all that they have seen.
                 node.version = version + 1
                 behind.append(Change(node, None))
-        await save_nodes(connection, (change.node for change in behind))
-        if changes := pack_changes(forest, Folded([], behind[::-1])):
-            await outbox.add_changes(connection, changes)
+        saves = saving(change.node for change in behind)
+        await write(connection, saves + outbox.announcing(forest, Folded([], behind[::-1])))
     done.trees, done.republished = done.trees + len(forest.roots), done.republished + len(behind)
     for number, tree in published.items():
         job, root = JobId(number), forest.roots.get(number)

@@ -11,9 +11,9 @@ from ..schemas.records import PRIORITY, ROOT, RUN, SEQ, SOURCE, Content, split_p
 from ..schemas.reports import LeafReport
 from ..schemas.tree import Leaf, Node, Outcome, Root
 from . import aborts, leases, outbox, trees
-from .database import Connection, Database, hint
+from .database import Connection, Database
 from .nodes import transpose, unnest
-from .starts import opening_report
+from .starts import WAKE_ROBOTS, opening_report
 from .views import JOINS, KEYS, TABLES
 
 _COPIES = """
@@ -29,8 +29,9 @@ _LATEST_POSITIONS = """
         and job.receiver = $2 and job.key = any($3) and job.own_status in ('running', 'retry', 'done')
     group by 1, 2
 """
-_RESET = """
-    update anabranch.main_jobs set claims = 0, due = 0 where root = any($1) and not standalone returning root, external
+_RESET = f"""
+    update anabranch.main_jobs set claims = 0, due = 0 where root = any($1) and not standalone
+    returning root, external, {WAKE_ROBOTS}
 """
 _PRIORITIES = f"""
     select job.root, job.source, job.receiver, job.seq, coalesce(job.priority, above.priority, main.priority)
@@ -78,10 +79,9 @@ async def rerun_roots(connection: Connection, forest: Forest, roots: Sequence[Ro
         await leases.revoke(connection, ids)
         reports = [
             opening_report(RootRef(root, forest.roots[root].generation + 1), forest.now, by, external=external)
-            for root, external in rows
+            for root, external, _ in rows
         ]
         await trees.apply(connection, forest, reports)
-        await hint(connection, "anabranch_ready")
     return ids
 
 

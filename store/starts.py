@@ -1,48 +1,66 @@
 """Creating main jobs."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, get_args
 
 from ..schemas.access import Caller
 from ..schemas.errors import AnabranchError, BusyError, FlowNotFoundError
 from ..schemas.flows import Flow, FlowSpec
-from ..schemas.ids import RootRef
+from ..schemas.fold import Forest, fold
+from ..schemas.ids import JobId, RootRef
 from ..schemas.jobs import JobInfo, JobRequest, Launch
 from ..schemas.parameters import check_params
 from ..schemas.reports import RootReport
 from ..schemas.tree import PRESUMED, Outcome, Root
 from ..schemas.values import SECOND, encode
-from . import flows, trees
-from .database import Connection, Database, Row, hint
+from . import flows, outbox
+from .database import KEPT_PLANS, Connection, Database
 from .idempotency import Key, Reply, once, once_each
-from .nodes import transpose, unnest
+from .nodes import SAVED_ROOT, root_row
+from .statements import Bulk, write
 from .views import describe_root
 
-_GIVEN = {
-    "flow": "text",
-    "flow_version": "integer",
-    "max_attempts": "integer",
-    "esb": "boolean",
-    "allowance": "bigint",
-    "launch": "text",
-    "scheduled": "bigint",
-    "department": "text",
-    "priority": "smallint",
-    "external": "boolean",
-    "standalone": "boolean",
-    "for_robot": "text",
-    "for_group": "text",
-    "max_run_time": "bigint",
-    "record_screen": "boolean",
-    "params": "bytea",
-    "metadata": "bytea",
-    "traceparent": "text",
-}
-_INSERT = f"""
-    insert into anabranch.main_jobs ({", ".join(_GIVEN)}, expires, deadline)
-    select {", ".join(_GIVEN)}, anabranch.clock() + valid_for, anabranch.clock() + coalesce(valid_for, 0) + allowance
-    from {unnest(_GIVEN | {"valid_for": "bigint"})}
-    returning *, anabranch.clock() as now
+WAKE_ROBOTS = (
+    "case when not external then pg_notify(case when esb then 'anabranch_calls' else 'anabranch_ready' end, '') end"
+)
+"""For the `returning` of a statement that lets main jobs wait for a robot or the dispatcher."""
+
+
+class _Given(NamedTuple):
+    """The columns of a main job that its request and its flow settle."""
+
+    flow: str
+    flow_version: int | None
+    max_attempts: int
+    esb: bool
+    allowance: int
+    launch: str
+    scheduled: int | None
+    department: str
+    priority: int
+    external: bool
+    standalone: bool
+    for_robot: str | None
+    for_group: str | None
+    max_run_time: int | None
+    record_screen: bool
+    params: bytes
+    metadata: bytes
+    traceparent: str | None
+
+
+_SQL_TYPES: dict[object, str] = {str: "text", int: "bigint", bool: "boolean", bytes: "bytea"}
+_GIVEN = {name: _SQL_TYPES[(*get_args(kind), kind)[0]] for name, kind in _Given.__annotations__.items()}
+_INSERT = Bulk(
+    f"insert into anabranch.main_jobs ({{columns}}) select * from {{rows}} returning {WAKE_ROBOTS}",
+    _GIVEN | {"created": "bigint", "expires": "bigint"} | SAVED_ROOT,
+)
+# Led by the time, so that an id is not given out again after a restore from backup.
+_NEW_IDS = """
+    select anabranch.clock(), array(
+        select (anabranch.clock() / 1000) << 20 | nextval('anabranch.main_job_numbers') % (1 << 20)
+        from generate_series(1, $1::integer)
+    )
 """
 _UNREGISTERED = FlowSpec()
 
@@ -75,7 +93,7 @@ async def start_jobs(database: Database, starts: Sequence[Start]) -> list[Reply]
         made = await create_jobs(connection, [starts[index] for index in new])
         return [job.model_dump_json().encode() if isinstance(job, JobInfo) else job for job in made]
 
-    async with database.transaction() as connection:
+    async with database.transaction(KEPT_PLANS) as connection:
         return await once_each(connection, [start.key for start in starts], create)
 
 
@@ -91,40 +109,46 @@ async def start_together(database: Database, starts: Sequence[Start], key: Key |
             ids.append(str(job[0].id))
         return encode({"ids": ids})
 
-    async with database.transaction() as connection:
+    async with database.transaction(KEPT_PLANS) as connection:
         return await once(connection, key, create)
 
 
 async def create_jobs(connection: Connection, starts: Sequence[Start]) -> list[JobInfo | AnabranchError]:
     """Inside a transaction: for each start its job, or the reason that it has none."""
     made = await insert_jobs(connection, starts)
-    return [job if isinstance(job, AnabranchError) else describe_root(*job) for job in made]
+    return [job if isinstance(job, AnabranchError) else _describe(*job) for job in made]
 
 
-async def insert_jobs(connection: Connection, starts: Sequence[Start]) -> list[tuple[Root, Row] | AnabranchError]:
+async def insert_jobs(connection: Connection, starts: Sequence[Start]) -> list[tuple[Root, _Given] | AnabranchError]:
     """`create_jobs` for a caller that does not need the jobs described."""
     known = await flows.active(connection, {start.request.flow for start in starts})
-    rows: list[tuple[Any, ...] | AnabranchError] = []
-    for start in starts:
+    [(now, ids)] = await connection.fetch(_NEW_IDS, len(starts))
+    forest, made = Forest(now), list[tuple[Root, _Given] | AnabranchError]()
+    reports, rows = list[RootReport](), list[tuple[Root, _Given]]()
+    for start, number in zip(starts, ids, strict=True):
         try:
-            rows.append(_row(start, known.get(start.request.flow)))
+            given = _given(start, known.get(start.request.flow))
         except AnabranchError as error:
-            rows.append(error)
-    valid = [(start, row) for start, row in zip(starts, rows, strict=True) if isinstance(row, tuple)]
-    inserted = await connection.fetch(_INSERT, *transpose(row for _, row in valid)) if valid else []
-    forest = trees.forest_of(inserted)
-    reports = [
-        opening_report(RootRef(row["root"], 0), forest.now, start.caller.name, external=row["external"])
-        for (start, _), row in zip(valid, inserted, strict=True)
-    ]
-    await trees.apply(connection, forest, reports)
-    if not all(row["external"] for row in inserted):
-        await hint(connection, "anabranch_ready")
-    jobs = ((forest.roots[row["root"]], row) for row in inserted)
-    return [next(jobs) if isinstance(row, tuple) else row for row in rows]
+            made.append(error)
+            continue
+        root = forest.roots[number] = Root(JobId(number), flow=given.flow, department=given.department, created=now)
+        root.expires = (valid_for := _micros(start.request.valid_for)) and now + valid_for
+        root.allowance, root.deadline = given.allowance, (root.expires or now) + given.allowance
+        root.max_run_time = given.max_run_time
+        reports.append(opening_report(root.ref, now, start.caller.name, external=given.external))
+        rows.append((root, given))
+        made.append((root, given))
+    folded = fold(forest, reports)
+    inserts = _INSERT([(*given, now, root.expires, *root_row(root)) for root, given in rows])
+    await write(connection, inserts + outbox.announcing(forest, folded))
+    return made
 
 
-def _row(start: Start, flow: Flow | None) -> tuple[Any, ...]:
+def _describe(root: Root, given: _Given) -> JobInfo:
+    return describe_root(root, given._asdict() | {"now": root.created, "claims": 0, "robot": None})
+
+
+def _given(start: Start, flow: Flow | None) -> _Given:
     request, caller = start.request, start.caller
     if start.standalone or (flow is not None and not caller.sees(flow.department)):
         flow = None
@@ -139,13 +163,12 @@ def _row(start: Start, flow: Flow | None) -> tuple[Any, ...]:
     if start.busy:
         raise BusyError(start.busy)
     spec, esb = flow or _UNREGISTERED, bool(flow and flow.url and not request.external)
-    return (
-        *(request.flow, flow and flow.version, spec.max_attempts, esb, _micros(spec.deadline)),
+    return _Given(
+        *(request.flow, flow and flow.version, spec.max_attempts, esb, _micros(spec.deadline) or 1),
         *(start.launch, start.scheduled, department, request.priority, request.external, start.standalone),
         *((None, None) if esb else (request.robot, request.group)),
         *(_micros(request.max_run_time), request.record_screen, encode(request.params), encode(request.metadata)),
         start.traceparent,
-        _micros(request.valid_for),
     )
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from ..schemas.changes import pack_changes
 from ..schemas.fold import Folded, Forest, fold
 from ..schemas.ids import JobId, Place
 from ..schemas.reports import Amendment, DoneReport, LeafReport, Report, RootReport, SourceReport
@@ -12,12 +11,16 @@ from ..schemas.tally import SOURCES
 from ..schemas.tree import RULED, Node
 from . import outbox
 from .database import Connection, Row
-from .nodes import ROOT_COLUMNS, read_leaf, read_root, read_source, save_nodes, transpose
+from .nodes import ROOT_COLUMNS, read_leaf, read_root, read_source, saving
+from .statements import Bulk, Write, array_text, transpose, write
 
 LOCKED_COLUMNS = f"{ROOT_COLUMNS}, anabranch.clock() as now"
 
 # Always in the order of the ids, so that two writers cannot deadlock.
-_LOCK = f"select {LOCKED_COLUMNS} from anabranch.main_jobs where root = any($1) order by root for no key update"
+_LOCK = f"""
+    select {LOCKED_COLUMNS} from anabranch.main_jobs
+    where root = any($1::text::bigint[]) order by root for no key update
+"""
 _SOURCES = """
     select job.* from unnest($1::bigint[], $2::bigint[]) as wanted (root, source)
     join anabranch.sources as job using (root, source)
@@ -33,43 +36,61 @@ _STRAYS = """
 """
 _UNCLOSED = "select * from anabranch.sources where parent = any($1) and own_status = 'running' and not orphaned"
 _UNSUCCESSFUL = "root = any($1) and status = any('{running,retry,aborted,error}') and status <> 'done'"
-_KEEP_MESSAGES = """
-    insert into anabranch.messages select * from unnest($1::bigint[], $2::bigint[], $3::integer[], $4::bytea[])
-    on conflict do nothing
-"""
-_FRESH_COLUMNS = (
-    *("root", "source", "receiver", "run", "attempt", "status", "own_status", "version"),
-    *("seq", "key", "position", "started", "finished"),
+_KEEP_MESSAGES = Bulk(
+    "insert into anabranch.messages select * from {rows} on conflict do nothing",
+    {"root": "bigint", "source": "bigint", "seq": "integer", "content": "bytea"},
 )
+_FRESH = {
+    "root": "bigint",
+    "source": "bigint",
+    "receiver": "text",
+    "run": "bigint",
+    "attempt": "integer",
+    "status": "anabranch.status",
+    "own_status": "anabranch.status",
+    "version": "integer",
+    "seq": "integer",
+    "key": "bytea",
+    "position": "bigint",
+    "started": "bigint",
+    "finished": "bigint",
+}
+_ADD_FRESH = Bulk("insert into anabranch.receiver_jobs ({columns}) select * from {rows}", _FRESH)
+_COPY_ROWS = 100
+"""COPY is quicker by the row, and takes three round trips of its own."""
 
 
 async def lock(connection: Connection, roots: Collection[int]) -> Forest:
     """Locks those of the trees that exist, until the transaction ends."""
-    return forest_of(await connection.fetch(_LOCK, list(roots)))
+    return forest_of(await connection.fetch(_LOCK, array_text(roots)))
 
 
 def forest_of(locked: Sequence[Row]) -> Forest:
     return Forest(locked[0]["now"] if locked else 0, {row["root"]: read_root(row) for row in locked})
 
 
-async def apply(connection: Connection, forest: Forest, reports: Sequence[Report]) -> Folded:
+async def apply(connection: Connection, forest: Forest, reports: Sequence[Report], also: Sequence[Write] = ()) -> None:
     """Folds reports into locked trees. Each change of status goes to the outbox in the same transaction."""
+    _, writes = await prepare(connection, forest, reports)
+    await write(connection, [*writes, *also])
+
+
+async def prepare(connection: Connection, forest: Forest, reports: Sequence[Report]) -> tuple[Folded, list[Write]]:
+    """`apply`, up to the writes that its caller must still make."""
     await _load(connection, forest, reports)
     folded = fold(forest, reports)
-    if folded.fresh:
+    if len(fresh := _fresh_rows(folded.fresh)) >= _COPY_ROWS:
         await connection.copy_records_to_table(
-            "receiver_jobs", schema_name="anabranch", columns=_FRESH_COLUMNS, records=_fresh_rows(folded.fresh)
+            "receiver_jobs", schema_name="anabranch", columns=[*_FRESH], records=fresh
         )
-    await save_nodes(connection, (change.node for change in folded.touched))
-    if copies := [
+        fresh = []
+    copies = [
         (report.root.id, report.place.id.source, report.seq, report.message.model_dump_json().encode())
         for report in reports
         if isinstance(report, LeafReport) and report.message
-    ]:
-        await connection.execute(_KEEP_MESSAGES, *transpose(copies))
-    if changes := pack_changes(forest, folded):
-        await outbox.add_changes(connection, changes)
-    return folded
+    ]
+    writes = _ADD_FRESH(fresh) + saving(change.node for change in folded.touched) + _KEEP_MESSAGES(copies)
+    return folded, writes + outbox.announcing(forest, folded)
 
 
 async def load_jobs(connection: Connection, jobs: Collection[JobId]) -> tuple[Forest, list[Node]]:
@@ -113,7 +134,9 @@ async def _load(connection: Connection, forest: Forest, reports: Sequence[Report
         place = None if isinstance(report, RootReport) else report.place
         while place and place.id not in places:
             places[place.id], place = place, place.above
-    await load_sources(connection, forest, places)
+    # A first run's tallies hold every source that the tree has.
+    grown = {number for number, root in forest.roots.items() if root.generation or root.children}
+    await load_sources(connection, forest, (job for job in places if job.root in grown))
 
     leaves: set[tuple[int, int, str, int]] = {place.parent for place in places.values() if place.above}
     leaves.update(report.id for report in reports if isinstance(report, Amendment) and report.id.receiver)

@@ -11,7 +11,8 @@ from ..schemas.jobs import JobInfo
 from ..schemas.tree import Root
 from ..schemas.values import to_time
 from .database import Database, Row
-from .nodes import ROOT_COLUMNS, read_leaf, read_root, read_source, transpose, unnest
+from .nodes import ROOT_COLUMNS, read_leaf, read_root, read_source
+from .statements import transpose, unnest
 
 _INHERITED = "main.flow, main.flow_version, main.department, main.created, anabranch.clock() as now"
 # `job` is the row itself, `main` its main job, and `above` its source.
@@ -76,11 +77,11 @@ def describe_rows(kind: Kind, rows: Iterable[Row]) -> list[JobInfo]:
     ]
 
 
-def describe_root(root: Root, row: Row) -> JobInfo:
+def describe_root(root: Root, row: Row | dict[str, Any]) -> JobInfo:
     return describe_job(
         root,
         row["now"],
-        created=row["created"],
+        created=root.created,
         launch=row["launch"],
         attempt=row["claims"],
         robot=row["robot"],
@@ -91,6 +92,6 @@ def describe_root(root: Root, row: Row) -> JobInfo:
     )
 
 
-def _inherited(row: Row) -> dict[str, Any]:
+def _inherited(row: Row | dict[str, Any]) -> dict[str, Any]:
     inherited = {name: row[name] for name in ("flow", "flow_version", "department")}
     return inherited | {"priority": row.get("given_priority", row["priority"])}

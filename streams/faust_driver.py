@@ -5,6 +5,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import faust
@@ -25,18 +26,19 @@ class Fetched(NamedTuple):
     """Kafka holds nothing to read between this offset and the record's own."""
     timestamp: int
     content: Content
-    ack: Callable[[], object]
+
+
+Ack = Callable[[], object]
 
 
 class _Thread(driver.AIOKafkaConsumerThread):
-    """Notes the gaps that Kafka itself leaves (transaction markers, aborted and expired records)."""
+    """Faust spends longer on a message than the rollup on an event, so a partition's fetch travels as one message."""
 
     logger = driver.logger
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.positions: dict[int, int] = {}
-        self.gaps: dict[tuple[int, int], int] = {}
 
     def _create_worker_consumer(self, transport: Any) -> Any:
         consumer = super()._create_worker_consumer(transport)
@@ -55,13 +57,19 @@ class _Thread(driver.AIOKafkaConsumerThread):
 
     async def _fetch_records(self, *arguments: Any, **options: Any) -> Any:
         fetched = await super()._fetch_records(*arguments, **options)
-        for where, records in fetched.items():
-            if (position := self.positions.get(where.partition)) is not None:
-                for record in records:
-                    if record.offset > position:
-                        self.gaps[where.partition, record.offset] = position
-                    position = record.offset + 1
-                self.positions[where.partition] = position
+        return {where: [replace(each[-1], value=self._read(each))] for where, each in fetched.items() if each}
+
+    def _read(self, records: list[Any]) -> list[Fetched]:
+        """Notes the gaps that Kafka itself leaves: transaction markers, and aborted and expired records."""
+        partition, fetched = records[0].partition, list[Fetched]()
+        position: int = self.positions.get(partition, int(records[0].offset))
+        for record in records:
+            content = Content(key=record.key, value=record.value, headers=record.headers or [])
+            timestamp = min(max((record.timestamp or 0) * 1000, 0), 2**57 - 1)
+            fetched.append(Fetched(partition, record.offset, min(position, record.offset), timestamp, content))
+            position = record.offset + 1
+        if partition in self.positions:
+            self.positions[partition] = position
         return fetched
 
 
@@ -78,6 +86,13 @@ class _Consumer(driver.Consumer):
         offsets = {where: at if (at := stored.get(where.partition, 0)) <= end else 0 for where, end in ends.items()}
         await self.seek_wait(offsets)
         return {TP(*where): offset for where, offset in offsets.items()}
+
+    async def _add_gap(self, *_: object, **__: object) -> None:
+        """Offsets are acknowledged in order, so the highest says it all. Kafka gets it only to show the lag."""
+
+    def _new_offset(self, tp: TP) -> int | None:
+        self._acked_index.pop(tp, None)
+        return max(acked) + 1 if (acked := self._acked.pop(tp, None)) else None
 
     def on_buffer_full(self, tp: TP) -> None:
         """A full buffer just holds the fetcher back. Faust would set the partition aside for up to a second."""
@@ -99,7 +114,7 @@ async def run_stream(
     cluster: Cluster,
     folder: str,
     read_offsets: Callable[[], Awaitable[dict[int, int]]],
-    deliver: Callable[[Fetched], Awaitable[None]],
+    deliver: Callable[[list[Fetched], Ack], Awaitable[None]],
 ) -> None:
     """Hands every record of the events topic to `deliver`, until Faust stops."""
     session = cluster.settings.session_seconds
@@ -116,7 +131,7 @@ async def run_stream(
         key_serializer="raw",
         value_serializer="raw",
         table_standby_replicas=0,
-        stream_buffer_maxsize=64,
+        stream_buffer_maxsize=4,
         stream_wait_empty=False,
         stream_recovery_delay=0,
         broker_session_timeout=session,
@@ -129,13 +144,8 @@ async def run_stream(
     # `take()` acknowledges batches whose handler raised, so the agent does nothing but pass records on.
     @app.agent(app.topic(cluster.name("events")), name="rollup")
     async def _(stream: Any) -> None:
-        gaps = app.consumer._thread.gaps
         async for event in stream.noack().events():
-            record = event.message
-            follows = gaps.pop((record.partition, record.offset), record.offset)
-            content = Content.model_construct(key=record.key, value=record.value, headers=list(record.headers or ()))
-            timestamp = min(max(int((record.timestamp or 0) * 1e6), 0), 2**57 - 1)
-            await deliver(Fetched(record.partition, record.offset, follows, timestamp, content, event.ack))
+            await deliver(event.message.value, event.ack)
 
     try:
         await app.start()

@@ -12,6 +12,8 @@ from .producer import Producer
 from .topics import count_partitions
 
 _POLL_SECONDS = 1.0
+_GATHER_SECONDS = 0.025
+"""A change often has others on its heels, which then share a transaction."""
 # Below the time that PostgreSQL lets the relay's transaction stay idle.
 _SEND_SECONDS = 20
 
@@ -25,7 +27,8 @@ async def relay(cluster: Cluster, database: Database, hints: Hints) -> None:
             async with outbox.take(database) as entries:
                 if entries:
                     await _publish(cluster, producer, entries)
-            if not entries:
+            if not outbox.may_have_left_some(entries):
+                await asyncio.sleep(_GATHER_SECONDS if entries else 0)
                 await hints.wait(_POLL_SECONDS)
     finally:
         producer.close()

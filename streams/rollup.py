@@ -12,7 +12,7 @@ from ..store import gaps, intake
 from ..store.database import Database
 from . import pulse
 from .cluster import Cluster
-from .faust_driver import Fetched, run_stream
+from .faust_driver import Ack, Fetched, run_stream
 from .lookup import has_reached
 from .meters import ROLLUP_DELAY
 from .positions import Offsets, Positions
@@ -33,6 +33,7 @@ class Rollup:
         """Runs until something fails. Another call goes on from the offsets in PostgreSQL."""
         self._waiting: list[Fetched] = []
         self._writing: list[Fetched] = []
+        self._acks: list[Ack] = []
         self._bytes = 0
         self._arrived, self._room = asyncio.Event(), asyncio.Event()
         with tempfile.TemporaryDirectory() as folder:
@@ -62,12 +63,13 @@ class Rollup:
     async def _read_offsets(self) -> dict[int, int]:
         return await persist("reading the offsets", partial(intake.read_offsets, self._database, self._topic))
 
-    async def _enqueue(self, record: Fetched) -> None:
+    async def _enqueue(self, records: list[Fetched], ack: Ack) -> None:
         while self._bytes >= _BATCH_BYTES or len(self._waiting) >= _BATCH_RECORDS:
             self._room.clear()
             await self._room.wait()
-        self._waiting.append(record)
-        self._bytes += len(record.content.value or b"")
+        self._waiting += records
+        self._acks.append(ack)
+        self._bytes += sum(len(record.content.value or b"") for record in records)
         self._arrived.set()
 
     async def _note_gaps(self, skips: list[Fetched]) -> None:
@@ -85,11 +87,11 @@ class Rollup:
             pulse.rest()
             await self._arrived.wait()
             pulse.beat()
-            batch, self._waiting, self._bytes = self._waiting, [], 0
+            batch, acks, self._waiting, self._acks, self._bytes = self._waiting, self._acks, [], [], 0
             self._writing = batch
             self._arrived.clear()
             self._room.set()
-            records = [intake.EventRecord(*record[:5], *parse_events(record.content.value)) for record in batch]
+            records = [intake.EventRecord(*record, *parse_events(record.content.value)) for record in batch]
             if skips := [record for record in batch if intake.is_gap(record.follows, record.offset)]:
                 await persist("looking for dropped events", partial(self._note_gaps, skips))
             if not await persist("the rollup", partial(intake.take_in, self._database, self._topic, records)):
@@ -97,5 +99,5 @@ class Rollup:
                 raise RuntimeError("the stream is ahead of the offsets in PostgreSQL, and starts again from them")
             self._writing = []
             ROLLUP_DELAY.observe(max(time.time() - batch[0].timestamp / 1e6, 0))
-            for record in batch:
-                record.ack()
+            for ack in acks:
+                ack()

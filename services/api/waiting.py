@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Generator
 
 from ...schemas.ids import JobId
 from ...schemas.jobs import JobInfo
@@ -16,22 +17,19 @@ class Waiters:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._waiting: dict[JobId, set[asyncio.Future[JobInfo | None]]] = {}
-        self.hints = Hints(database, "anabranch_changed")
+        self.hints = Hints(database, "anabranch_ended")
 
-    async def wait(self, job: JobId, seconds: float) -> JobInfo | None:
-        """The job once it is final, or None when the time is up."""
+    @contextlib.contextmanager
+    def watching(self, job: JobId) -> Generator[asyncio.Future[JobInfo | None]]:
+        """The future gets the job once it is final. Enter before reading the job, so that no hint falls in between."""
         future: asyncio.Future[JobInfo | None] = asyncio.get_running_loop().create_future()
         self._waiting.setdefault(job, set()).add(future)
-        self.hints.wake()
         try:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(seconds):
-                    return await future
+            yield future
         finally:
             self._waiting[job].discard(future)
             if not self._waiting[job]:
                 del self._waiting[job]
-        return None
 
     def release(self) -> None:
         """Ends every wait as if its time were up."""

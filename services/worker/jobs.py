@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from ...schemas.ids import RootRef
 from ...store import leases
-from ...store.database import Hints
+from ...store.database import KEPT_PLANS, Hints
 from ...store.leases import Claim, Ending
 from ...store.robots import Robot
 from ...streams import pulse
@@ -23,6 +23,7 @@ log = logging.getLogger("anabranch")
 Result = TypeVar("Result")
 
 _POLL_SECONDS = 1.0
+_ENDING_PER_SLOT = 4
 
 
 class Run:
@@ -65,27 +66,33 @@ class JobRunner:
         self._database, self._lease_seconds = platform.database, platform.settings.lease_seconds
         self._finish = Batcher[Ending, bool](lambda endings: persist("finishing jobs", partial(self._end, endings)))
         self._running: dict[RootRef, Run] = {}
+        self._ending = 0
         self._more_waiting = self._draining = False
         self._claiming = asyncio.Lock()
-        self.hints = Hints(self._database, "anabranch_ready")
+        self.hints = Hints(self._database, "anabranch_calls" if robot.flows is None else "anabranch_ready")
 
     @property
     def held(self) -> list[RootRef]:
         return list(self._running)
+
+    @property
+    def _free(self) -> int:
+        """A job whose end is being saved gives up its slot, unless too many do, or there is only one slot."""
+        return self._slots - len(self._running) + min(self._ending, _ENDING_PER_SLOT * (self._slots - 1))
 
     async def claim(self) -> None:
         while not self._draining:
             pulse.beat()
             async with self._claiming:
                 claims: list[Claim] = []
-                if free := self._slots - len(self._running):
-                    async with self._database.transaction() as connection:
+                if free := self._free:
+                    async with self._database.transaction(KEPT_PLANS) as connection:
                         claims = await leases.claim(connection, self.robot, free, self._lease_seconds)
                 for claim in claims:
                     run = self._running[claim.root] = Run(claim)
                     run.task = asyncio.create_task(self._run(run))
                 self._more_waiting = len(claims) == free
-            if not self._more_waiting or len(self._running) == self._slots:
+            if not self._more_waiting or not self._free:
                 await self.hints.wait(_POLL_SECONDS)
 
     def stop(self, roots: Iterable[RootRef], reason: str) -> None:
@@ -105,7 +112,7 @@ class JobRunner:
     async def _run(self, run: Run) -> None:
         logs.main_job.set(run.claim.root.id)
         try:
-            if not await self._finish(await self._execute(run)):
+            if not await self._save(await self._execute(run)):
                 log.info(
                     "job %s ended after it was aborted or had lost its lease, which does not count", run.claim.root
                 )
@@ -113,8 +120,19 @@ class JobRunner:
             log.exception("job %s is left to lose its lease", run.claim.root)
         finally:
             del self._running[run.claim.root]
-            if self._more_waiting:
-                self.hints.wake()
+            self._make_room()
+
+    async def _save(self, ending: Ending) -> bool:
+        self._ending += 1
+        self._make_room()
+        try:
+            return await self._finish(ending)
+        finally:
+            self._ending -= 1
+
+    def _make_room(self) -> None:
+        if self._more_waiting:
+            self.hints.wake()
 
     async def _end(self, endings: list[Ending]) -> list[bool]:
         async with self._database.transaction() as connection:

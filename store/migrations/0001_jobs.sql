@@ -60,9 +60,7 @@ create sequence anabranch.main_job_numbers;
 -- The three tables of a tree share the columns from `status` to `tallies`. Whoever writes to any of
 -- them holds the lock on the tree's row here, so there is no foreign key.
 create table anabranch.main_jobs (
-    -- Led by the time, so that an id is not given out again after a restore from backup.
-    root bigint primary key
-        default (anabranch.clock() / 1000) << 20 | nextval('anabranch.main_job_numbers') % (1 << 20),
+    root bigint primary key,
     status anabranch.status not null default 'new',
     version integer not null default 0,
     started bigint,

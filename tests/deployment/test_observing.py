@@ -9,6 +9,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from support.system import PATIENCE, TOKEN, move_clock, until
 
+from anabranch.schemas.records import Content
 from anabranch.services.local.processes import free_ports
 from anabranch.services.observing.gauges import GAUGES
 from anabranch.store import outbox, readings
@@ -113,7 +114,7 @@ async def test_the_outbox_ages_and_a_trigger_grows_late_while_no_service_runs(se
         await migrate(database)
         assert await ages() == [0, 0]
         async with database.transaction() as connection:
-            await outbox.add_changes(connection, b"")
+            await outbox.add_records(connection, [("triggers", -1, Content(key=None, value=b""))])
             await connection.execute("""
                 insert into anabranch.triggers (name, type, due, department, flow, flow_version, flow_department, spec)
                 values ('hourly', 'time', anabranch.clock() + 3600e6, 'default', 'sync', 1, 'default', '')
