@@ -3,8 +3,13 @@
 import asyncio
 import contextvars
 import inspect
+from collections import deque
 from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from queue import SimpleQueue
+from threading import Thread
 from typing import Any
 
 from ...sdk.signatures import Handler, is_async
@@ -24,24 +29,71 @@ class Abandoned(asyncio.CancelledError):
 def awaitable(handler: Handler, threads: int) -> Callable[..., Awaitable[Any]]:
     if is_async(handler):
         return handler
-    pool = ThreadPoolExecutor(threads, "handler")
+    pool = _Pool(threads)
 
-    def run(arguments: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, BaseException | None]:
+    async def run(*arguments: Any, **options: Any) -> Any:
+        call = pool.start(partial(contextvars.copy_context().run, handler, *arguments, **options))
         try:
-            return handler(*arguments, **options), None
-        except BaseException as error:  # A future cannot carry them all: StopIteration would hang it.
-            return None, error
-
-    async def call(*arguments: Any, **options: Any) -> Any:
-        context = contextvars.copy_context()
-        thread = asyncio.get_running_loop().run_in_executor(pool, lambda: context.run(run, arguments, options))
-        try:
-            result, error = await asyncio.shield(thread)
+            await call.ended
         except asyncio.CancelledError:
-            raise Abandoned(thread) from None
-        if error is not None:
-            raise error
+            if call.ended.cancelled():
+                call.ended = call.ended.get_loop().create_future()
+                if call.over:
+                    call.ended.set_result(None)
+            raise Abandoned(call.ended) from None
+        if call.error is not None:
+            raise call.error
         # An async function behind a plain decorator has done nothing yet.
-        return await result if inspect.isawaitable(result) else result
+        return await call.result if call.result is not None and inspect.isawaitable(call.result) else call.result
 
-    return call
+    return run
+
+
+@dataclass(slots=True)
+class _Call:
+    work: Callable[[], Any]
+    ended: asyncio.Future[None]
+    over: bool = False
+    result: Any = None
+    error: BaseException | None = None
+    """Kept apart from the future, which cannot carry them all: StopIteration would hang it."""
+
+
+class _Pool:
+    """Calls that end together wake the loop once. `concurrent.futures` takes several times as long over each."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._threads, self._unfinished = most, 0, 0
+        self._waiting, self._ended = SimpleQueue[_Call](), deque[_Call]()
+        self._collecting = False
+
+    def start(self, work: Callable[[], Any]) -> _Call:
+        if self._threads < min(self._unfinished + 1, self._most):
+            Thread(target=self._serve, name=f"handler_{self._threads}", daemon=True).start()
+            self._threads += 1
+        self._unfinished += 1
+        self._waiting.put(call := _Call(work, asyncio.get_running_loop().create_future()))
+        return call
+
+    def _serve(self) -> None:
+        while True:
+            self._run(self._waiting.get())
+
+    def _run(self, call: _Call) -> None:
+        try:
+            call.result = call.work()
+        except BaseException as error:
+            call.error = error
+        self._ended.append(call)
+        if not self._collecting:
+            self._collecting = True
+            with suppress(RuntimeError):  # The loop has closed.
+                call.ended.get_loop().call_soon_threadsafe(self._collect)
+
+    def _collect(self) -> None:
+        self._collecting = False
+        while self._ended:
+            call = self._ended.popleft()
+            self._unfinished, call.over = self._unfinished - 1, True
+            if not call.ended.done():
+                call.ended.set_result(None)
