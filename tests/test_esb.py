@@ -10,6 +10,8 @@ from aiohttp import web
 from support.system import until
 from support.targets import Target, unique
 
+from anabranch.services.dispatcher.calls import seconds_to_wait
+
 
 async def start(system, target, params=None, **spec):
     flow = await system.client.put_flow(unique("esb"), url=target.url, **spec)
@@ -166,6 +168,18 @@ async def test_retry_after_is_honoured_and_costs_no_attempt(system):
         "done",
         [True] * 2,
     )
+
+
+def test_retry_after_may_be_any_date_of_http_whatever_the_local_zone(monkeypatch):
+    later = time.gmtime(time.time() + 1000)
+    dates = [time.strftime("%a, %d %b %Y %H:%M:%S GMT", later), time.asctime(later)]
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "EAST-8")
+        time.tzset()
+        waits = [seconds_to_wait(date) for date in dates]
+    time.tzset()
+    assert waits == [pytest.approx(1000, abs=100)] * 2
+    assert [seconds_to_wait(bad) for bad in ("soon", "", f"Mon, 01 Jan {10**20} 00:00:00 GMT")] == [None] * 3
 
 
 async def test_plain_records_become_trees_on_a_channel_that_adopts_them(system):

@@ -4,7 +4,7 @@ import time
 from base64 import b64encode
 from collections.abc import Mapping
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any, NamedTuple
 
 import aiohttp
@@ -81,7 +81,7 @@ class Calls:
             raise CallError("its reply was not HTTP") from None
         except aiohttp.ClientError as error:
             raise CallError(f"its reply was lost ({type(error).__name__})") from None
-        return Reply(response.status, bytes(content), _seconds(response.headers.get("Retry-After")), secrets)
+        return Reply(response.status, bytes(content), seconds_to_wait(response.headers.get("Retry-After")), secrets)
 
     async def close(self) -> None:
         await self._session.close()
@@ -98,11 +98,12 @@ class Calls:
         return {"Authorization": f"Bearer {secret}"} if auth.scheme == "bearer" else {auth.header: secret}, [secret]
 
 
-def _seconds(retry_after: str | None) -> float | None:
+def seconds_to_wait(retry_after: str | None) -> float | None:
     if retry_after is None:
         return None
     if retry_after.isascii() and retry_after.isdigit():
         return float(retry_after)
-    with suppress(ValueError):
-        return max(parsedate_to_datetime(retry_after).timestamp() - time.time(), 0)
+    with suppress(ValueError, OverflowError):
+        if date := parsedate_tz(retry_after):  # It takes a date with no zone as UTC, as HTTP does.
+            return max(mktime_tz(date) - time.time(), 0)
     return None
