@@ -88,6 +88,12 @@ async def test_changes_and_refused_attempts_are_audited(system, tokens):
     ]
 
 
+async def test_a_change_to_something_named_password_is_audited_whole(system):
+    await system.call("PUT", "users/password", json={"role": "viewer"})
+    entries = [entry async for entry in system.client.audit() if entry.path == "/api/v1/users/password"]
+    assert [entry.request for entry in entries] == [{"role": "viewer"}]
+
+
 async def test_a_misspelt_department_is_refused(system):
     status, problem = await system.call("PUT", "users/x", json={"role": "viewer", "departments": ["finanse"]})
     assert (status, "'finanse'" in problem["detail"]) == (422, True)

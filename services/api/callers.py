@@ -19,7 +19,8 @@ def _needs(action: Action) -> Any:
         caller: Caller = request.state.caller
         if action in AUDITED and request.method != "GET":
             database, path = request.app.state.shared.database, request.scope["raw_path"].decode()
-            body = b"" if request.url.path.endswith("/password") else request.state.json
+            # By the route's pattern: a user or a flow may be named "password".
+            body = b"" if request.scope["route"].path.endswith("/password") else request.state.json
             request.state.audit_entry = await audit.begin(database, caller.name, request.method, path, body)
         caller.require(action)
         return caller
