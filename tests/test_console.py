@@ -126,6 +126,26 @@ async def test_make_a_cron_trigger_on_an_uploaded_calendar(system, page):
     assert (await system.client.trigger("from-the-form")).settings == before.settings
 
 
+async def test_a_trigger_that_lost_its_flow_gets_another_and_keeps_the_queue_that_is_not_on_offer(system, page):
+    gone, other = unique("gone"), unique("other")
+    for name in gone, other:
+        await system.client.put_flow(name)
+        await system.client.put_queue(name)
+    await system.client.put_trigger(gone, type="queue", flow=gone, queue=gone, enabled=False)
+    await system.client.remove_flow(gone)
+    await system.client.delete_queue(gone)
+    await page.goto(f"/trigger-form?edit={gone}")
+    await page.get_by_label("Flow").select_option(other)
+    await button(page, "Next").click()
+    await expect(page.locator("[name=queue]")).to_have_value(gone)
+    await page.locator("[name=queue]").select_option(other)
+    for name in "Next", "Save":
+        await button(page, name).click()
+    await expect(page.locator("h1 .status")).to_be_visible()
+    trigger = await system.client.trigger(gone)
+    assert (trigger.flow, trigger.health) == (other, "ok")
+
+
 async def test_a_viewer_can_change_nothing(browser, system, steps_worker):
     job = await system.run("publish", messages=[{"crm": {"refuse": "no"}}])
     await system.client.put_user("onlooker", role="viewer")
