@@ -110,3 +110,32 @@ async def test_every_page_renders_and_shows_only_the_users_departments(system, d
         assert [address for address in others if (await visitor.page(address))[0].status != 200] == []
         for address in "/jobs?status=finished", "/pipelines/%00", "/queues/%00", "/jobs/new?flow=%00":
             assert (await visitor.page(address))[0].status == 422
+
+
+@pytest.fixture
+async def thousands(system):
+    """A thousand triggers and robots, in whose lists the faulty trigger and the robot `past-the-thousand` come last."""
+    client, database, last = system.client, system.database, "past-the-thousand"
+    for flow in last, "removed":
+        await client.put_flow(flow)
+        await client.put_trigger(flow, type="time", flow=flow, at="09:00", start="2080-01-01T00:00")
+    await client.remove_flow("removed")
+    await client.register_robot(last, flows=[last])
+    columns, copies = "flow_version, type, department, flow, flow_department, spec", "generate_series(1, 1000) as n"
+    copy = f"select 'copy-' || n, {columns} from anabranch.triggers, {copies} where name = $1"
+    await database.fetch(f"insert into anabranch.triggers (name, {columns}) {copy}", last)
+    await database.fetch(
+        f"insert into anabranch.robots (name, groups, flows) select 'copy-' || n, '{{}}', '{{}}' from {copies}"
+    )
+    yield last
+    await database.fetch("delete from anabranch.triggers where flow in ($1, 'removed')", last)
+    await database.fetch("delete from anabranch.robots where name like 'copy-%'")
+
+
+async def test_pages_look_past_the_first_thousand_of_a_list(system, thousands):
+    job = await system.client.start(thousands)
+    async with visit(system) as visitor:
+        await visitor.post("/sign-in", {"token": TOKEN})
+        overview, robots, waiting = [(await visitor.page(each))[1] for each in ("/", "/robots", f"/jobs/{job.id}")]
+    assert ('href="/triggers/removed"' in overview, thousands in robots) == (True, True)
+    assert ("a robot to take it" in waiting, "No robot that is alive" in waiting) == (True, False)

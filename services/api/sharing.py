@@ -11,7 +11,7 @@ from ...schemas.sharing import Collaborator, CollaboratorSpec
 from ...store import collaborators, queues, triggers
 from ...store.database import Connection
 from .callers import Operator, Paged, Reader
-from .state import State
+from .state import ApiState, State
 
 router = APIRouter(tags=["collaborators"])
 _Finder = Callable[[Connection, Caller, str, bool], Awaitable[int]]
@@ -26,11 +26,19 @@ async def _queue(connection: Connection, caller: Caller, name: str, manage: bool
     return (await queues.find_queue(connection, caller, name, "manage" if manage else "see")).id
 
 
+_FINDERS: dict[collaborators.Subject, _Finder] = {"trigger": _trigger, "queue": _queue}
+
+
+async def collaborators_of(
+    state: ApiState, caller: Caller, subject: collaborators.Subject, name: str
+) -> list[Collaborator]:
+    async with state.database.connection() as connection:
+        return await collaborators.of(connection, subject, await _FINDERS[subject](connection, caller, name, False))
+
+
 def _add_routes(subject: collaborators.Subject, find: _Finder) -> None:
     async def list_collaborators(state: State, caller: Reader, name: Name, paging: Paged) -> Page[Collaborator]:
-        async with state.database.connection() as connection:
-            known = await collaborators.of(connection, subject, await find(connection, caller, name, False))
-        return paging.by_name(known, lambda each: each.user)
+        return paging.by_name(await collaborators_of(state, caller, subject, name), lambda each: each.user)
 
     async def share(state: State, caller: Operator, name: Name, user: UserName, spec: CollaboratorSpec) -> Collaborator:
         """A `manager` edits, deletes and shares it; a `user` only sees it."""
@@ -48,5 +56,5 @@ def _add_routes(subject: collaborators.Subject, find: _Finder) -> None:
     router.delete(f"{path}/{{user}}", status_code=204)(unshare)
 
 
-_add_routes("trigger", _trigger)
-_add_routes("queue", _queue)
+for _subject, _find in _FINDERS.items():
+    _add_routes(_subject, _find)

@@ -8,7 +8,7 @@ from ...schemas.access import Role
 from ..api import access
 from ..api.callers import Admin, Paged
 from ..api.state import State
-from .jobs import ALL
+from .lists import whole
 from .rendering import pages, render
 
 router = pages()
@@ -19,9 +19,9 @@ async def users(state: State, caller: Admin, request: Request) -> Response:
     return render(
         request,
         "users",
-        users=(await access.list_users(state, caller, ALL)).items,
-        tokens=(await access.list_tokens(state, caller, ALL)).items,
-        departments=(await access.list_departments(state, caller, ALL)).items,
+        users=await whole(access.list_users, state, caller),
+        tokens=await whole(access.list_tokens, state, caller),
+        departments=await whole(access.list_departments, state, caller),
         roles=get_args(Role),
     )
 

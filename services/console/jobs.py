@@ -8,19 +8,20 @@ from ...schemas.access import Caller
 from ...schemas.errors import DataExpiredError
 from ...schemas.ids import JobId
 from ...schemas.jobs import JobFilter, JobInfo, JobQuery, Launch
-from ...schemas.limits import PAGE_ITEMS, Name
+from ...schemas.limits import Name
 from ...schemas.paging import Page, Paging
 from ...schemas.status import STATUSES
 from ...store import failures
+from ...store.flows import active as active_flows
 from ..api import jobs, registry, robots
 from ..api.callers import Reader
 from ..api.state import ApiState, State
 from .forms import parameter_fields
+from .lists import whole
 from .rendering import given, pages, render
 
 router = pages()
 
-ALL = Paging(limit=PAGE_ITEMS)
 _ROWS = 50
 _CHILDREN = 20
 _OPEN = 30
@@ -54,7 +55,7 @@ async def queue(state: State, caller: Reader, request: Request, open: str = "", 
 
 @router.get("/jobs/new")
 async def start(state: State, caller: Reader, request: Request, flow: Name | None = None) -> Response:
-    flows = (await registry.list_flows(state, caller, ALL)).items
+    flows = await whole(registry.list_flows, state, caller)
     chosen = await registry.read_flow(state, caller, flow) if flow else next(iter(flows), None)
     fields = chosen and parameter_fields(chosen.parameters, {})
     return render(request, "start", flows=flows, flow=chosen, fields=fields)
@@ -89,17 +90,15 @@ async def _causes(state: ApiState, caller: Caller, job: JobInfo) -> list[str]:
         return []
     causes: list[str] = []
     behind = {name for name, progress in job.receivers.items() if progress.finished < progress.expected}
-    for receiver in (await registry.list_receivers(state, caller, ALL)).items:
+    for receiver in await whole(registry.list_receivers, state, caller):
         if receiver.name in behind or (job.kind == "receiver" and receiver.name == job.name):
             causes += [f"{receiver.name} is paused."] * receiver.paused
             causes += [f"The breaker of {receiver.name} is open: {receiver.breaker}"] * bool(receiver.breaker)
             if receiver.rate_limit:
                 causes.append(f"{receiver.name} is limited to {receiver.rate_limit:g} messages a second.")
     if job.kind == "main" and job.status in ("new", "retry"):
-        known = (await robots.list_robots(state, caller, ALL)).items
-        called = any(
-            flow.url and flow.name == job.flow for flow in (await registry.list_flows(state, caller, ALL)).items
-        )
+        known = await whole(robots.list_robots, state, caller)
+        called = any(flow.url for flow in (await active_flows(state.database, [job.flow])).values())
         if not called and not any(robot.alive and job.flow in robot.flows for robot in known):
             causes.append(f"No robot that is alive has the flow {job.flow}.")
     return causes

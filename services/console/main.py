@@ -3,11 +3,11 @@
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
-from . import access, jobs, oidc, overview, pipelines, queues, registry, signing, triggers
+from . import access, calendars, jobs, oidc, overview, pipelines, queues, registry, signing, triggers
 from .rendering import FOLDER
 
 
 def add_console(api: FastAPI) -> None:
-    for subject in access, jobs, oidc, overview, pipelines, queues, registry, signing, triggers:
+    for subject in access, calendars, jobs, oidc, overview, pipelines, queues, registry, signing, triggers:
         api.include_router(subject.router)
     api.mount("/static", StaticFiles(directory=FOLDER / "static"))

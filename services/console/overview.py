@@ -16,7 +16,7 @@ from ...store import activity
 from ..api import calendars, controls, jobs, pipelines, registry, triggers
 from ..api.callers import Reader
 from ..api.state import ApiState, State
-from .jobs import ALL
+from .lists import whole
 from .rendering import pages, render
 
 router = pages()
@@ -39,7 +39,7 @@ class Concern(NamedTuple):
 async def overview(
     state: State, caller: Reader, request: Request, span: Literal["10m", "1h", "24h"] = "10m"
 ) -> Response:
-    known = (await registry.list_receivers(state, caller, ALL)).items
+    known = await whole(registry.list_receivers, state, caller)
     receivers = [each.name for each in known]
     backlogs, rates = await activity.backlogs(state.database), await activity.rates(state.database)
     return render(
@@ -75,16 +75,16 @@ async def _concerns(state: ApiState, caller: Caller, receivers: list[Receiver]) 
             yield Concern(what, job.name, job.error or f"waiting for {'; '.join(job.waiting_for)}", f"/jobs/{job.id}")
         if page.next:
             yield Concern(what, "and more", None, f"/jobs?{more}")
-    for pipeline in (await pipelines.list_pipelines(state, caller, ALL)).items:
+    for pipeline in await whole(pipelines.list_pipelines, state, caller):
         if pipeline.counts["error"] or pipeline.missing_steps:
             for each in (await pipelines.list_blocked_keys(state, caller, pipeline.name, Paging(limit=_SHOWN))).items:
                 yield Concern(
                     "Blocked key", f"{pipeline.name}: {each.key}", each.task.error, f"/pipelines/{pipeline.name}"
                 )
-    for trigger in (await triggers.list_triggers(state, caller, TriggerQuery(limit=ALL.limit))).items:
+    for trigger in await whole(triggers.list_triggers, state, caller, query=TriggerQuery):
         if trigger.cause and trigger.enabled:
             yield Concern("Faulty trigger", trigger.name, trigger.cause, f"/triggers/{trigger.name}")
-    for calendar in (await calendars.list_calendars(state, caller, ALL)).items:
+    for calendar in await whole(calendars.list_calendars, state, caller):
         for warning in calendar.warnings:
             yield Concern("Calendar", calendar.name, warning, f"/calendars/{calendar.name}", severe=False)
     if caller.can("administer"):

@@ -7,9 +7,9 @@ from fastapi import Request, Response
 from ...schemas.limits import Name
 from ...schemas.queue_requests import ResourceQuery
 from ...schemas.queues import ResourceStatus
-from ...store import collaborators, resources
+from ...store import resources
 from ...store.resource_leases import open_queue
-from ..api import queues
+from ..api import queues, sharing
 from ..api.callers import Paged, Reader
 from ..api.state import State
 from .rendering import given, pages, render
@@ -28,13 +28,11 @@ async def queue_list(state: State, caller: Reader, request: Request, paging: Pag
 async def queue_page(state: State, caller: Reader, request: Request, name: Name, tag: str = "") -> Response:
     query = ResourceQuery.model_validate({"limit": 50} | given(request, "tag") | ({"tags": [tag]} if tag else {}))
     queue = await open_queue(state.database, caller, name)
-    async with state.database.connection() as connection:
-        shared = await collaborators.of(connection, "queue", queue.id)
     return render(
         request,
         "queue",
         queue=await queues.read_queue(state, caller, name),
         page=await resources.page(state.database, queue, query),
-        collaborators=shared,
+        collaborators=await sharing.collaborators_of(state, caller, "queue", name),
         statuses=get_args(ResourceStatus),
     )

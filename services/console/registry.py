@@ -7,7 +7,7 @@ from ...store import activity
 from ..api import controls, registry, robots
 from ..api.callers import Admin, Paged, Reader
 from ..api.state import State
-from .jobs import ALL
+from .lists import whole
 from .rendering import pages, render
 
 router = pages()
@@ -22,10 +22,10 @@ async def receivers(state: State, caller: Reader, request: Request, paging: Page
 
 @router.get("/robots")
 async def robot_list(state: State, caller: Reader, request: Request) -> Response:
-    page = await robots.list_robots(state, caller, ALL)
-    groups = sorted({group for robot in page.items for group in robot.groups})
-    members = {group: [robot for robot in page.items if group in robot.groups] for group in groups}
-    return render(request, "robots", page=page, groups=members)
+    known = await whole(robots.list_robots, state, caller)
+    groups = sorted({group for robot in known for group in robot.groups})
+    members = {group: [robot for robot in known if group in robot.groups] for group in groups}
+    return render(request, "robots", robots=known, groups=members)
 
 
 @router.get("/flows")
@@ -35,7 +35,7 @@ async def flows(state: State, caller: Reader, request: Request, paging: Paged) -
 
 @router.get("/flows/{name}")
 async def flow(state: State, caller: Reader, request: Request, name: Name) -> Response:
-    return render(request, "flow", name=name, page=await registry.list_versions(state, caller, name, ALL))
+    return render(request, "flow", name=name, versions=await whole(registry.list_versions, state, caller, name))
 
 
 @router.get("/rejected")

@@ -49,7 +49,7 @@ def render(request: Request, page: str, status_code: int = 200, /, **values: Any
     def link(**changes: Any) -> str:
         """This page's address with those parameters changed. It goes back to the first page of a list."""
         query = dict(request.query_params) | {"cursor": None} | changes
-        return f"{quote(request.url.path)}?{urlencode({name: value for name, value in query.items() if value})}"
+        return f"{quote(request.url.path)}?{_query(query)}"
 
     shared = {"user": getattr(request.state, "caller", None), "csrf": csrf_token(request), "link": link}
     shared |= {"query": request.query_params, "path": request.url.path}
@@ -61,9 +61,13 @@ def given(request: Request, *own: str) -> dict[str, str]:
     return {name: value for name, value in request.query_params.items() if name not in own}
 
 
+def _raw(value: Any) -> bytes:
+    return bytes(value) if isinstance(value, bytes | msgspec.Raw) else encode(value)
+
+
 def _pretty(value: Any) -> str:
     """JSON, indented without being parsed, so that no number changes. Other bytes are shown as text."""
-    raw = bytes(value) if isinstance(value, bytes | msgspec.Raw) else encode(value)
+    raw = _raw(value)
     try:
         text = msgspec.json.format(raw, indent=2).decode()
     except (ValueError, RecursionError):
@@ -72,7 +76,7 @@ def _pretty(value: Any) -> str:
 
 
 def _compact(value: Any) -> str:
-    return (bytes(value) if isinstance(value, bytes | msgspec.Raw) else encode(value)).decode(errors="backslashreplace")
+    return _raw(value).decode(errors="backslashreplace")
 
 
 def _when(time: datetime | int | None) -> Markup:

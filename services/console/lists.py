@@ -1,0 +1,19 @@
+"""Whole lists, for the pages that must not stop at the end of the API's first page."""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from ...schemas.limits import PAGE_ITEMS
+from ...schemas.paging import Page, Paging
+
+Item = TypeVar("Item")
+
+
+async def whole(
+    route: Callable[..., Awaitable[Page[Item]]], *arguments: object, query: type[Paging] = Paging
+) -> list[Item]:
+    """Calls a route with the arguments and then a `query`, page after page."""
+    pages = [await route(*arguments, query(limit=PAGE_ITEMS))]
+    while cursor := pages[-1].next:
+        pages.append(await route(*arguments, query(limit=PAGE_ITEMS, cursor=cursor)))
+    return [item for page in pages for item in page.items]
