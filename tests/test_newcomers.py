@@ -1,9 +1,7 @@
-"""What a newcomer meets: the three example apps, the code in the docs, the starter, and errors that say what to do."""
+"""What a newcomer meets: three example apps, the Python in the docs, the starter, and errors that say what to do."""
 
 import asyncio
 import os
-import re
-import shlex
 import shutil
 import sqlite3
 import subprocess
@@ -11,21 +9,13 @@ import sys
 from pathlib import Path
 
 import pytest
-import typer
+from support.docs import PAGES, PROJECT, blocks
 from support.system import System, until
 
 from anabranch.sdk import App, Job, Message
 from anabranch.sdk.testing import deliver, run_flow
-from anabranch.services.cli.main import cli
 from anabranch.services.local.deployment import COMMAND
 from anabranch.services.local.processes import free_ports
-
-PROJECT = Path(__file__).parent.parent
-PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 async def python(system, *arguments):
@@ -130,25 +120,6 @@ async def test_the_python_in_the_docs_runs(newcomers, page, tmp_path, monkeypatc
         await newcomers.stop("documented")
     for receiver in await newcomers.client.receivers():
         await newcomers.client.retire_receiver(receiver.name)
-
-
-def test_the_commands_in_the_docs_exist_with_their_options():
-    texts = [block for page in PAGES for block in blocks(page, "sh")]
-    texts += [file.read_text() for file in (PROJECT / "examples").glob("*/app.py")]
-    lines = re.findall(r"^ *anabranch (.*)", "\n".join(texts).replace("\\\n", ""), re.MULTILINE)
-    assert len(lines) > 30
-    for line in lines:
-        command, words = typer.main.get_command(cli), shlex.split(line, comments=True)
-        while hasattr(command, "commands"):
-            command = command.commands[words.pop(0)]
-        options = {name for each in command.params for name in (*each.opts, *each.secondary_opts)}
-        assert {word for word in words if word.startswith("--")} <= options, line
-
-
-def test_the_links_in_the_docs_lead_somewhere():
-    for page in PAGES:
-        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), (page.name, target)
 
 
 def test_the_starter_passes_its_own_tests_and_is_never_overwritten(tmp_path):

@@ -9,13 +9,14 @@ import sys
 
 import aiohttp
 import pytest
+from support.docs import CHART_PAGE, blocks
 from support.system import until
 
 from anabranch.services.local.processes import Processes, free_ports
 from anabranch.services.worker.loading import load_app
 
 from .certificates import write_certificates
-from .tools import CHART, EXTRAS, LEAST, PROJECT, SCALING, helm, program
+from .tools import CHART, EXTRAS, LEAST, PROJECT, SCALING, helm, objects_in, of_kind, program
 
 EVERYTHING = EXTRAS | {
     "kafka": {"tls": {"enabled": True, "caSecret": "authority", "clientSecret": "client"}},
@@ -57,6 +58,18 @@ def test_it_passes_lint():
 def test_bad_values_are_refused(values, cause):
     done = helm("template", CHART, *LEAST, values=values)
     assert done.returncode and cause in done.stderr, done.stderr
+
+
+def test_the_values_in_the_docs_render(tmp_path):
+    """The first block is a whole `values.yaml`, and each later one adds to it."""
+    files = []
+    for number, block in enumerate(blocks(CHART_PAGE, "yaml")):
+        (file := tmp_path / f"{number}.yaml").write_text(block)
+        files += "--values", file
+        done = helm("template", "anabranch", CHART, *files)
+        assert done.returncode == 0, (block, done.stderr)
+    for name in "Deployment", "Service":  # As the page's `kubectl` commands name them.
+        assert "anabranch-api" in [each["metadata"]["name"] for each in of_kind(objects_in(done.stdout), name)]
 
 
 def test_the_example_images_command_finds_its_app(monkeypatch):

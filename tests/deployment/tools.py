@@ -52,7 +52,11 @@ def helm(*arguments, values=None):
 def render(values):
     done = helm("template", "jobs", CHART, *LEAST, values=values)
     assert done.returncode == 0, done.stderr
-    return [each for each in yaml.safe_load_all(done.stdout) if each]
+    return objects_in(done.stdout)
+
+
+def objects_in(rendered):
+    return [each for each in yaml.safe_load_all(rendered) if each]
 
 
 def of_kind(objects, kind):
