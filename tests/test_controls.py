@@ -62,6 +62,20 @@ async def test_an_abort_stops_a_running_flow_and_reaches_nested_sources(system):
     await until(lambda: {entry.get("cancelled") for entry in system.ledger()} >= {flow.id, nested.id})
 
 
+async def test_an_abort_holds_against_later_reports_and_covers_subjobs_that_come_after_it(system):
+    job = await system.client.start("outside", external=True)
+    await system.client.abort(job.id)
+    source = {"root": job.id, "source": "late", "status": "done"}
+    events = [
+        source | {"type": "source.closed", "channel": "c", "messages": 1, "receivers": ["outsider"]},
+        source | {"type": "receiver.finished", "seq": 0, "receiver": "outsider", "run": 2**40},
+        {"type": "job.finished", "root": job.id, "sources": 1, "status": "done"},
+    ]
+    system.produce("events", events)
+    job = await system.job_when(job.id, lambda job: sum(job.counts.values()) == 2)
+    assert (job.status, job.counts["aborted"]) == ("aborted", 2)
+
+
 async def test_deleting_a_failed_subjob_leaves_its_parent_failed_and_a_deleted_tree_stays_gone(system):
     job = await system.run("publish", messages=[{"crm": {"refuse": "no"}}])
     [leaf] = await system.jobs(root_id=job.id, receiver="crm")

@@ -7,6 +7,7 @@ import pytest
 from confluent_kafka import OFFSET_END, TopicPartition
 from confluent_kafka.admin import AdminClient
 from support.system import APPS, move_clock, until
+from support.targets import Target
 
 from anabranch.schemas.access import PLATFORM
 from anabranch.schemas.errors import UnreachableError
@@ -79,6 +80,18 @@ async def test_what_kafka_drops_unread_ends_its_trees_as_error_and_no_others(bar
     unheard = await bare.client.wait(unheard.id, 90)
     assert (unheard.status, unheard.error.partition(":")[0]) == ("error", "reports were lost")
     assert (await bare.client.job(kept.id)).status == "done"
+
+
+async def test_a_failed_subjob_keeps_its_request_data_when_kafka_drops_it_and_another_says_it_expired(system):
+    async with Target(lambda _, body: int(body)) as target:
+        await system.client.put_receiver("fleeting", channel="fleeting", url=target.url)
+        job = await system.run("publish", channel="fleeting", messages=[200, 422])
+        await system.client.retire_receiver("fleeting")
+    failed, done = await system.jobs(root_id=job.id, kind="receiver")
+    assert await system.client.request_data(done.id) == b"200"
+    expire(system, "data.fleeting")
+    assert await system.client.request_data(failed.id) == b"422"
+    assert (await system.call("GET", f"jobs/{done.id}/request"))[1]["code"] == "data_expired"
 
 
 async def test_a_message_that_kills_its_worker_fails_alone(bare):

@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 from support.system import until
 
 from anabranch.schemas.flows import ReceiverSpec
+from anabranch.schemas.retrying import backoff
 from anabranch.services.worker.clock import Clock
 from anabranch.services.worker.executor import Executor, Listener
 from anabranch.services.worker.gate import Gate
 from anabranch.services.worker.lines import Task
-from anabranch.streams.window import Window
+from anabranch.streams.window import WINDOW_BYTES, WINDOW_RECORDS, Window
 
 
 class Numbered(Task):
@@ -76,6 +77,38 @@ async def test_a_key_in_backoff_holds_no_lane():
     await until(lambda: ended)
     await executor.stop(1)
     assert ended == [2]
+
+
+def test_backoff_doubles_up_to_its_ceiling_with_jitter():
+    for failures, longest in (1, 1), (2, 2), (3, 4), (1000, 300):
+        pauses = {backoff(1, failures) for _ in range(20)}
+        assert (len(pauses) > 1, longest / 2 <= min(pauses), max(pauses) <= longest) == (True, True, True)
+
+
+async def test_messages_without_a_key_do_not_wait_for_each_other():
+    async def handler(task):
+        if task.number == 0:
+            await until(lambda: ended)
+
+    executor, ended = executor_for(handler)
+    executor.submit([Numbered(0, None), Numbered(1, None)])
+    await until(lambda: len(ended) == 2)
+    await executor.stop(1)
+    assert ended == [1, 0]
+
+
+def test_one_stuck_record_fills_the_window_at_its_stated_size():
+    window = Window(0, "")
+    for offset in range(WINDOW_RECORDS):
+        assert window.load < 1
+        window.add(offset, 10)
+        if offset:
+            window.settle(offset)
+    assert window.load == 1
+    window.settle(0)
+    assert window.load == 0
+    window.add(WINDOW_RECORDS, WINDOW_BYTES)
+    assert window.load == 1
 
 
 async def test_retries_go_ahead_of_the_backlog_and_of_their_keys_the_higher_priority_first():

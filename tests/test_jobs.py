@@ -20,6 +20,7 @@ async def test_a_tree_is_done_when_every_message_reached_every_receiver(system):
     assert (job.result, job.metadata, job.error, job.waiting_for) == ({"published": 2}, {"by": "t"}, None, [])
     assert nonzero(job.counts) == {"done": 5}
     assert job.created_at <= job.started_at <= job.finished_at
+    assert job.duration == pytest.approx((job.finished_at - job.started_at).total_seconds())
     [source] = await system.jobs(parent_id=job.id)
     assert (source.name, source.channel, source.messages, source.launch) == ("registry", "scripted", 2, "subjob")
     leaves = await system.jobs(parent_id=source.id)
@@ -30,7 +31,16 @@ async def test_a_tree_is_done_when_every_message_reached_every_receiver(system):
         ("erp", 1, None),
     }
     assert {(leaf.root_id, leaf.flow, leaf.priority) for leaf in leaves} == {(job.id, "publish", 7)}
+    assert {(leaf.parent_id, leaf.kind, leaf.department) for leaf in leaves} == {(source.id, "receiver", "default")}
     assert sorted(entry["id"] for entry in system.ledger(job.id)) == sorted(leaf.id for leaf in leaves)
+
+
+async def test_sources_are_open_side_by_side_and_their_messages_do_not_wait_for_the_close(system):
+    job = await system.client.start("two-sources", {"gate": "side-by-side"})
+    await system.job_when(job.id, lambda job: nonzero(job.counts) == {"running": 2, "done": 4})
+    system.open_gate("side-by-side")
+    job = await system.client.wait(job.id)
+    assert (job.status, nonzero(job.counts), job.priority) == ("done", {"done": 6}, 5)
 
 
 async def test_a_source_of_no_messages_is_done(system):

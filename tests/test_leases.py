@@ -1,4 +1,4 @@
-"""Claims and leases, on a moved clock."""
+"""Claims, leases and the default time limits, on a moved clock."""
 
 import asyncio
 import json
@@ -9,11 +9,14 @@ from support.system import move_clock
 from anabranch.schemas.access import PLATFORM
 from anabranch.schemas.flows import FlowSpec
 from anabranch.schemas.jobs import JobRequest
+from anabranch.schemas.settings import Settings
 from anabranch.schemas.tree import Outcome
-from anabranch.store import flows, leases
+from anabranch.store import alarms, flows, leases, retention
 from anabranch.store.leases import Ending
 from anabranch.store.robots import Robot
 from anabranch.store.starts import Start, start_jobs
+from anabranch.streams.cluster import Cluster
+from anabranch.streams.definitions import definitions
 
 ROBOT = Robot("r1", ["office"], ["a", "b"])
 DONE = Outcome(0, 1, "done")
@@ -79,3 +82,15 @@ async def test_a_heartbeat_keeps_a_lease_and_a_lost_one_refuses_its_report(datab
         "done",
         "error",
     ]
+
+
+async def test_by_default_a_tree_has_a_day_to_end_and_is_then_kept_with_its_messages_for_thirty(database):
+    await start(database, {"flow": "a"})
+    settings, day, seen = Settings(), 86_400, []
+    for seconds in day - 600, day + 1, 31 * day - 600, 31 * day + 600:
+        await move_clock(database, seconds)
+        await alarms.ring(database)
+        await retention.retire_old_trees(database, settings)
+        seen.append(await database.fetchval("select status from anabranch.main_jobs"))
+    assert seen == ["new", "error", "error", None]
+    assert definitions(Cluster(settings)).topics["data"].config["retention.ms"] == 30 * day * 1000

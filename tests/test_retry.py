@@ -1,6 +1,8 @@
 """An operator's retry."""
 
 import pytest
+from support.system import until
+from support.targets import unique
 
 from anabranch.sdk import AnabranchError
 
@@ -72,3 +74,57 @@ async def test_the_others_are_retried_when_one_is_overtaken(system):
     assert (retried.retried, retried.refused) == (2, {"overtaken": 1})
     assert (await system.client.wait(job.id)).receivers["crm"].counts == {"done": 3, "error": 1}
     assert [entry["seq"] for entry in system.ledger(job.id)[8:]] == [2, 3]
+
+
+async def test_looking_for_overtaken_messages_costs_the_subjobs_no_index(system):
+    query = "select indexdef from pg_indexes where (schemaname, tablename) = ('anabranch', 'receiver_jobs')"
+    indexes = [row[0] for row in await system.database.fetch(query)]
+    assert [each.partition("btree ")[2] for each in indexes if "status <> 'done'" not in each] == [
+        "(root, source, receiver, seq)"
+    ]
+
+
+async def test_a_hung_main_job_is_found_by_its_duration_and_a_retry_takes_it_from_its_robot(system):
+    client, name = system.client, unique("hung")
+    await client.put_flow(name)
+    await client.register_robot(name, flows=[name])
+    job = await client.start(name)
+    [first] = (await client.take_jobs(name)).items
+    hung = {"flow": name, "status": "running", "launch": "manual", "department": "default"}
+    assert [each.id for each in await until(lambda: system.jobs(**hung, min_duration=0.01))] == [job.id]
+    assert await system.jobs(**hung, min_duration=3600) == await system.jobs(flow=name, launch="schedule") == []
+
+    assert (await client.retry(job.id)).retried == 1
+    [second] = (await client.take_jobs(name)).items
+    assert await client.heartbeat(name, [first.root, second.root]) == [first.root]
+    await client.finish_job(name, second.root)
+    assert (await client.job(job.id)).status == "done"
+
+
+async def test_a_hung_subjob_is_delivered_again(system):
+    job = await system.run("publish", messages=[{}])
+    [leaf] = await system.jobs(root_id=job.id, receiver="crm")
+    silent = {"type": "receiver.started", "root": job.id, "source": "registry", "seq": 0, "receiver": "crm"}
+    await system.client.report([silent | {"run": leaf.run + 1}])
+    await system.job_when(job.id, lambda job: job.status == "running")
+    assert (await system.client.retry(leaf.id)).retried == 1
+    assert (await system.client.wait(job.id, 60)).status == "done"
+
+
+async def test_a_selection_and_a_filter_are_retried_and_the_job_log_has_each_attempt(system):
+    job = await system.run("publish", messages=[{"crm": {"flaky": 1, "refuse": "no", "until": "selected"}}] * 3)
+    failed = {"root_id": job.id, "receiver": "crm", "status": "error"}
+    leaf, *_ = await system.jobs(**failed)
+    system.open_gate("selected")
+    assert (await system.client.bulk("retry", ids=[leaf.id])).changed == 1
+    assert (await system.client.bulk("retry", filter=failed, count=2)).changed == 2
+    assert (await system.client.wait(job.id, 60)).status == "done"
+    flaky = None, "failed, and will be tried again: ConnectionError: the target hung up"
+    log = [(entry.by, entry.text) for entry in await system.client.job_log(leaf.id)]
+    assert [entry for entry in log if not entry[1].endswith("started")] == [
+        flaky,
+        (None, "attempt 2 ended error: no"),
+        ("(admin)", "asked to run again"),
+        flaky,
+        (None, "attempt 2 ended done"),
+    ]

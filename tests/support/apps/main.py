@@ -31,6 +31,16 @@ async def gated(job: Job, gate: str, messages: list):
     await publish(job, messages)
 
 
+@app.flow("two-sources")
+async def two_sources(job: Job, gate: str):
+    async def read(name):
+        async with job.source(name, channel="scripted") as source:
+            await source.publish({})
+            await wait_at(gate)
+
+    await asyncio.gather(read("staff"), read("contractors"))
+
+
 @app.flow("swallows")
 async def swallows(job: Job):
     with contextlib.suppress(asyncio.CancelledError):
