@@ -56,8 +56,9 @@ class _Trigger(Zoned):
     def _check_target(self) -> Self:
         if bool(self.flow) == bool(self.pipeline):
             raise InvalidError("give either a `flow` or a `pipeline`")
-        if self.pipeline and (self.params or self.robot or self.group):
-            raise InvalidError("a pipeline's run takes no `params`, `robot` or `group`")
+        for name in ("params", "robot", "group", "valid_for", "record_screen") if self.pipeline else ():
+            if getattr(self, name):
+                raise InvalidError(f"a pipeline's run begins at once and has no robot, so it takes no `{name}`")
         if len(encode(self.params)) > PARAMS_BYTES:
             raise InvalidError(f"`params` is larger than the limit of {PARAMS_BYTES:,} bytes")
         return self
@@ -91,6 +92,14 @@ class TimeTrigger(Timing, _Trigger):
         default="queue_one", description="For a moment when its earlier job has not ended its own work."
     )
 
+    @model_validator(mode="after")
+    def _check_runs(self) -> Self:
+        if self.pipeline and self.jobs > 1:
+            raise InvalidError("a pipeline's run is one job, so `jobs` must be 1")
+        if self.pipeline and self.overlap == "replace":
+            raise InvalidError("a pipeline's run takes up new tasks as it goes, so `overlap` cannot be `replace`")
+        return self
+
     def in_words(self) -> str:
         return in_words(self)
 
@@ -111,9 +120,11 @@ class QueueTrigger(_Trigger):
     )
 
     @model_validator(mode="after")
-    def _check_flush(self) -> Self:
+    def _check_counts(self) -> Self:
         if self.flush_every and self.min_count == 1:
             raise InvalidError("`flush_every` needs a `min_count` above 1: at 1 there is never a remainder")
+        if self.pipeline and (self.max_jobs or 1) > 1:
+            raise InvalidError("a pipeline's run is one job, so `max_jobs` must be 1")
         return self
 
     def in_words(self) -> str:

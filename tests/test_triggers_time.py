@@ -4,10 +4,12 @@ import asyncio
 from datetime import date
 
 import pytest
+from pydantic import ValidationError
 from support.triggers import Bench
 
 from anabranch.schemas.access import PLATFORM
 from anabranch.schemas.errors import ConflictError, FlowNotFoundError, InvalidError
+from anabranch.schemas.triggers import TRIGGER_SPEC
 from anabranch.store import calendars, firings, flows, following, triggers
 
 EACH_MINUTE = "* * * * *"
@@ -183,6 +185,27 @@ async def test_what_cannot_be_saved(bench):
     with pytest.raises(InvalidError, match="has no working day"):
         await bench.put("new", cron=EACH_MINUTE, calendar="office")
     assert await bench.database.fetchval("select count(*) from anabranch.triggers") == 1
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"params": {"a": 1}},
+        {"robot": "robot"},
+        {"group": "night"},
+        {"valid_for": 30},
+        {"record_screen": True},
+        {"jobs": 2},
+        {"overlap": "replace"},
+        {"max_jobs": 2},
+    ],
+    ids=lambda setting: next(iter(setting)),
+)
+def test_a_setting_that_a_pipelines_run_would_ignore_is_refused(setting):
+    rule = {"type": "queue", "queue": "orders"} if "max_jobs" in setting else {"type": "time", "cron": EACH_MINUTE}
+    TRIGGER_SPEC.validate_python(rule | setting | {"flow": "work"})
+    with pytest.raises(ValidationError, match=f"a pipeline's run .*`{next(iter(setting))}"):
+        TRIGGER_SPEC.validate_python(rule | setting | {"pipeline": "work"})
 
 
 async def test_a_trigger_follows_its_calendar_and_does_not_guess_past_its_end(bench):
