@@ -106,7 +106,7 @@ class QueueState(NamedTuple):
     fired: int
     """When it last started jobs."""
     fruitless: bool
-    """One of its last jobs has ended, and no resource was finished since they were started."""
+    """Its last firing started no job, or one of them has ended and no resource has been finished since."""
 
 
 def queue_jobs(spec: QueueTrigger, state: QueueState, now: int) -> int:

@@ -113,9 +113,9 @@ async def _fruitless(connection: Connection, trigger: Stored, running: set[int],
     if now >= fired + CHECK_SECONDS * SECOND or trigger.row["updated"] > fired:
         return False
     last = [root for root in trigger.row["jobs"] if root >= first_root_at(fired)]
-    if last and running.issuperset(last):
-        return False
-    return not await queues.finished_since(connection, _spec(trigger).queue, fired)
+    if not last:
+        return True
+    return not (running.issuperset(last) or await queues.finished_since(connection, _spec(trigger).queue, fired))
 
 
 def _decide(trigger: Stored, calendar: WorkDays | None, available: int, now: int) -> Decision | None:

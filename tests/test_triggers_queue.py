@@ -1,5 +1,7 @@
 """Queue triggers: in the store on a moved clock, and end to end with real robots."""
 
+from types import SimpleNamespace
+
 import pytest
 from support.system import until
 from support.triggers import ROBOT, Bench
@@ -8,8 +10,11 @@ from anabranch.schemas.access import PLATFORM
 from anabranch.schemas.firing import jobs_wanted
 from anabranch.schemas.queue_requests import Finish, NewResource, TakeRequest
 from anabranch.schemas.queues import QueueSettings
+from anabranch.schemas.settings import Settings
+from anabranch.services.triggers.queue_watch import QueueWatch
 from anabranch.store import queue_triggers, queues, resource_leases, resources, takes
 from anabranch.store.robots import note_seen
+from anabranch.streams.supervision import background
 
 FOR_EVER = 10**8
 
@@ -101,9 +106,10 @@ async def test_a_flow_that_finishes_nothing_waits_for_the_minute(bench):
 async def test_a_trigger_whose_jobs_are_refused_tries_once_a_minute(bench):
     await bench.watch()
     await bench.register(parameters={"required": ["day"]})
-    await bench.add(1)
+    await bench.add(4)
     for time in "09:00:00", "09:00:30", "09:01:00":
         await bench.check(time)
+        await bench.process(1)  # Somebody else's work says nothing about this trigger.
     assert await bench.results(form="%M:%S") == {"00:00": "failed", "01:00": "failed"}
 
 
@@ -112,6 +118,16 @@ async def test_it_checks_every_minute_even_without_news(bench):
     assert await bench.check("09:00") == 0
     await resources.add(bench.database, await bench.queue(), [NewResource(value=1)], [b"1"], None)
     assert await bench.check("09:01") == 1
+
+
+async def test_news_of_its_queue_wakes_it_before_the_minute(bench):
+    """The clock stands still, so the next check never comes due."""
+    await bench.watch()
+    watch = QueueWatch(SimpleNamespace(database=bench.database, settings=Settings()))
+    async with background(checking=watch.run, listening=watch.feed.listen):
+        await until(lambda: bench.database.fetchval("select due > anabranch.clock() from anabranch.triggers"))
+        await resources.add(bench.database, await bench.queue(), [NewResource(value=1)], [b"1"], None)
+        assert [each.result for each in await until(bench.firings)] == ["started"]
 
 
 async def test_it_fires_only_on_working_days_of_its_zone(bench):
