@@ -54,8 +54,10 @@ async def release(database: Database, holder: UUID) -> None:
     await database.fetch(_RELEASE, holder)
 
 
-async def load(database: Database, trigger: int) -> Row | None:
-    return next(iter(await database.fetch("select * from anabranch.triggers where id = $1", trigger)), None)
+async def load(database: Database, trigger: int, updated: int) -> Row | None:
+    """None if it has changed since `hold` gave it out: it may have been disabled."""
+    query = "select * from anabranch.triggers where id = $1 and updated = $2"
+    return next(iter(await database.fetch(query, trigger, updated)), None)
 
 
 async def set_fault(database: Database, row: Row, cause: str | None) -> None:

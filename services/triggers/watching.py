@@ -61,7 +61,7 @@ class Watching:
         for key in self._tasks.keys() - held:
             self._tasks.pop(key).cancel()
         for key in held - self._tasks.keys():
-            self._tasks[key] = asyncio.create_task(self._keep_watching(key[0]))
+            self._tasks[key] = asyncio.create_task(self._keep_watching(*key))
 
     async def stop(self) -> None:
         for task in self._tasks.values():
@@ -70,9 +70,9 @@ class Watching:
         with suppress(UnreachableError):
             await watchers.release(self._database, self._holder)
 
-    async def _keep_watching(self, trigger: int) -> None:
+    async def _keep_watching(self, trigger: int, updated: int) -> None:
         failures = 0
-        while row := await persist("reading a trigger", lambda: watchers.load(self._database, trigger)):
+        while row := await persist("reading a trigger", lambda: watchers.load(self._database, trigger, updated)):
             try:
                 await self._watch(row)
             except Exception as error:
