@@ -1,15 +1,16 @@
-"""A pipeline's runs. Each is a main job, which ends when no task can go on."""
+"""A pipeline's main jobs: its runs, which end when no task can go on, and the trees that its batches publish."""
 
 from typing import Any
 
-from ..schemas.access import Caller
-from ..schemas.errors import AnabranchError
+from ..schemas.access import PLATFORM, Caller
+from ..schemas.errors import AnabranchError, LeaseLostError
+from ..schemas.ids import JobId
 from ..schemas.jobs import JobInfo, JobRequest, Launch
 from ..schemas.reports import RootReport
 from ..schemas.tally import count
 from ..schemas.tree import Outcome
-from . import trees
-from .database import Connection, hint
+from . import controls, trees
+from .database import Connection, Database, hint
 from .starts import Start, create_jobs
 from .task_lines import Lines, locked
 
@@ -21,6 +22,10 @@ _BUSY = """
 _FAILED_SINCE = (
     "select count(*) from anabranch.tasks where pipeline = $1 and status = 'error' and (open or changed >= $2)"
 )
+_OWN_TREE = """
+    update anabranch.batch_leases set tree = $3
+    where (pipeline, lease) = ($1, $2) and least(expires, stop_by) >= anabranch.clock() returning true
+"""
 
 
 async def start(
@@ -38,12 +43,9 @@ async def start(
     async with locked(connection, caller, name) as lines:
         if lines.row["running"] or (launch != "manual" and not lines.spec.enabled):
             return None
-        request = JobRequest(
-            flow=name, external=True, department=lines.spec.department, metadata={"pipeline": name}, **options
+        job = await _create(
+            connection, Start(_request(name, lines.spec.department, **options), caller, launch, scheduled)
         )
-        [job] = await create_jobs(connection, [Start(request, caller, launch, scheduled, standalone=True)])
-        if isinstance(job, AnabranchError):
-            raise job
         await connection.execute("update anabranch.pipelines set run = $2 where id = $1", lines.id, int(job.id, 16))
         await hint(connection, "anabranch_tasks")
         return job
@@ -64,3 +66,29 @@ async def end_if_idle(lines: Lines) -> None:
         if failed or stuck:
             outcome = Outcome(0, 1, "error", 0, {"error": f"{failed} tasks have failed, and {stuck} more cannot go on"})
         await trees.apply(connection, forest, [RootReport(root.ref, outcome, forest.now)])
+
+
+async def open_tree(database: Database, name: str, department: str, pipeline: int, lease: int) -> str:
+    """The job that a batch publishes its results in. Raises `LeaseLostError` if the batch may be another worker's."""
+    async with database.transaction() as connection:
+        job = await _create(connection, Start(_request(name, department), PLATFORM, "queue"))
+        if not await connection.fetchval(_OWN_TREE, pipeline, lease, int(job.id, 16)):
+            raise LeaseLostError("the batch's lease has ended")
+    return job.id
+
+
+async def abort_tree(connection: Connection, root: int, reason: str) -> None:
+    """For a batch that is taken back. A tree that was published whole is left to its receivers."""
+    if await connection.fetchval("select own_status = 'running' from anabranch.main_jobs where root = $1", root):
+        await controls.abort(connection, [JobId(root)], "(pipeline)", f"{reason}, and its tasks will run again")
+
+
+def _request(name: str, department: str, **options: Any) -> JobRequest:
+    return JobRequest(flow=name, external=True, department=department, metadata={"pipeline": name}, **options)
+
+
+async def _create(connection: Connection, start: Start) -> JobInfo:
+    [job] = await create_jobs(connection, [start._replace(standalone=True)])
+    if isinstance(job, AnabranchError):
+        raise job
+    return job

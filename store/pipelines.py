@@ -38,7 +38,10 @@ async def declare(database: Database, name: str, spec: PipelineSpec) -> None:
             await connection.execute("update anabranch.pipelines set declared = $2 where id = $1", lines.id, declared)
             old, lines.spec = lines.spec, spec
             if old.ranks != spec.ranks:
-                await connection.execute(_SINGLE_FILE, lines.id, old.steps[0].name, list(lines.running))
+                kept = [spec.ranks[step] for step in old.ranks if step in spec.ranks]
+                # Those that have passed no step are still behind all the others, unless steps have changed places.
+                spared = old.steps[0].name if kept == sorted(kept) else ""
+                await connection.execute(_SINGLE_FILE, lines.id, spared, list(lines.running))
                 lines.anchors.update((row[0], row[1]) for row in await connection.fetch(_HEADS, lines.id))
 
 

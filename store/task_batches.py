@@ -173,6 +173,8 @@ async def _take_back(lines: Lines, lease: Row) -> Progress:
         detail = encode({"error": f"its worker died {task['deaths']} times while it ran"})
         ended.append(Ended(task["number"], task["errors"] + 1, "refused", 0, None, detail))
     why = "its batch ran too long" if overran else "its worker was lost"
+    if lease["tree"]:
+        await pipeline_runs.abort_tree(lines.connection, lease["tree"], why)
     for number in () if ended else lease["numbers"]:
         lines.note(number, "taken back", lease["step"], lease["robot"], why)
     report = Progress(lines.id, lease["lease"], lease["step"], ended, True, None)

@@ -25,7 +25,6 @@ _CHANGE = f"""
     {BY_NUMBER}
 """
 _SHARE = "update anabranch.tasks set shared = true where pipeline = $1 and key = any($2) and open and not shared"
-_KEYS = "select key from anabranch.tasks where pipeline = $1 and number = any($2) and key is not null"
 _HOLD_BACK = """
     update anabranch.tasks set ticket = null
     where (key, pipeline, open) = ($2, $1, true) and place > $3 and ticket is not null
@@ -56,11 +55,7 @@ async def act(database: Database, caller: Caller, name: str, request: TaskAction
                 raise InvalidError(f"pipeline {name!r} has no step {request.step!r}")
             query = "select * from anabranch.tasks where pipeline = $1 and number = any($2) order by place"
             tasks = await connection.fetch(query, lines.id, numbers[first : first + _CHUNK])
-            busy = (
-                {row[0] for row in await connection.fetch(_KEYS, lines.id, list(lines.running))}
-                if request.step
-                else set[str]()
-            )
+            busy = await lines.running_keys() if request.step else set[str]()
             refusals = ["running" if task["key"] in busy else _refusal(lines, request, task) for task in tasks]
             results.update(refusal or "changed" for refusal in refusals)
             if tasks := [task for task, refusal in zip(tasks, refusals, strict=True) if not refusal]:

@@ -32,7 +32,8 @@ BY_NUMBER = """
     where task.ctid = found.ctid
 """
 _NEIGHBOURS = """
-    select task.number, task.step, ahead.step as ahead, task.alone or coalesce(ahead.alone, false) as alone
+    select task.number, task.step, ahead.step as ahead, task.alone or coalesce(ahead.alone, false) as alone,
+        task.key
     from unnest($2::text[], $3::text::bigint[]) as anchor (key, place)
     cross join lateral (
         select * from anabranch.tasks where (pipeline, key, open) = ($1, anchor.key, true) and place >= anchor.place
@@ -44,6 +45,7 @@ _NEIGHBOURS = """
     ) as ahead on true
     where task.status = 'waiting' and task.ticket is null
 """
+_RUNNING_KEYS = "select key, alone from anabranch.tasks where pipeline = $1 and number = any($2) and key is not null"
 _SET_TICKETS = f"""
     update anabranch.tasks as task set ticket = new.ticket from unnest($2::bigint[], $3::bigint[])
         as new (number, ticket)
@@ -123,18 +125,14 @@ class Lines:
             (first_seconds, failures), self.now + int(backoff(first_seconds, failures) * SECOND)
         )
 
+    async def running_keys(self, *, only_alone: bool = False) -> set[str]:
+        rows = await self.connection.fetch(_RUNNING_KEYS, self.id, list(self.running)) if self.running else ()
+        return {key for key, alone in rows if alone or not only_alone}
+
     async def flush(self) -> None:
         connection = self.connection
         if self.anchors:
-            anchors, self.anchors, freed = sorted(self.anchors), set(), dict[int, int]()
-            for number, step, ahead, alone in await connection.fetch(
-                _NEIGHBOURS, self.id, [key for key, _ in anchors], array_text(place for _, place in anchors)
-            ):
-                if number not in self.running and number not in freed and self.spec.may_start(step, ahead, alone=alone):
-                    freed[number] = self.ticket(step)
-                    self.offer([number], step, freed[number])
-            if freed:
-                await connection.execute(_SET_TICKETS, self.id, list(freed), list(freed.values()))
+            await self._offer_freed()
         history, self.history = self.history, []
         await add_history(connection, history)
         if self._offers:
@@ -152,6 +150,22 @@ class Lines:
             await self.connection.execute(_WITHDRAW, self.id, emptied)
         if self._changed:
             await self.connection.execute(_SAVE, self.id, self._counter, to_json(self.tallies).decode())
+
+    async def _offer_freed(self) -> None:
+        anchors, self.anchors, freed = sorted(self.anchors), set(), dict[int, int]()
+        keys, places = [key for key, _ in anchors], array_text(place for _, place in anchors)
+        busy: set[str] | None = None
+        for number, step, ahead, alone, key in await self.connection.fetch(_NEIGHBOURS, self.id, keys, places):
+            if number in self.running or number in freed or not self.spec.may_start(step, ahead, alone=alone):
+                continue
+            if alone:  # One behind it may have been running since before the steps changed.
+                busy = await self.running_keys(only_alone=True) if busy is None else busy
+                if key in busy:
+                    continue
+            freed[number] = self.ticket(step)
+            self.offer([number], step, freed[number])
+        if freed:
+            await self.connection.execute(_SET_TICKETS, self.id, list(freed), list(freed.values()))
 
 
 @asynccontextmanager

@@ -16,11 +16,18 @@ _MOVE = """
         set changed = $3, step = $4, status = $5, open = $6, errors = coalesce($7, errors), input = coalesce($8, input),
             deaths = case when $6 and $7::integer is null then deaths else 0 end,
             ticket = case when $9 or not shared then $10::bigint end
-        where pipeline = $1 and number = any($2::text::bigint[]) returning number, ticket, shared, key, place
+        where pipeline = $1 and number = any($2::text::bigint[])
+        returning number, ticket, shared, alone, key, place
     )
-    select null as key, null as first, null as last, array_agg(number) from moved where ticket is not null
+    select null as key, null as first, null as last, null as alone, array_agg(number) from moved
+    where ticket is not null
     union all
-    select key, min(place), max(place), null from moved where shared group by key
+    select key, min(place), max(place), bool_or(alone), null from moved where shared group by key
+"""
+_WAIT_IN_LINE = """
+    update anabranch.tasks as task set ticket = null where pipeline = $1 and number = any($2) and alone and exists (
+        select from anabranch.tasks where (key, pipeline, open) = (task.key, $1, true) and place < task.place
+    )
 """
 
 
@@ -107,7 +114,8 @@ async def _move(lines: Lines, step: str, move: _Move, numbers: list[int]) -> Non
     lines.count(move.step, move.status, len(numbers))
     waits, ticket = move.status == "waiting", lines.numbers()
     arguments = lines.id, array_text(numbers), lines.now, *move[:5], bool(move.due), ticket if waits else None
-    for key, first, last, offered in await lines.connection.fetch(_MOVE, *arguments):
+    any_alone = False
+    for key, first, last, alone, offered in await lines.connection.fetch(_MOVE, *arguments):
         if offered:
             lines.offer(offered, move.step, ticket, move.due)
         # Of a stretch of one key, only the first and the one behind the last can have become free.
@@ -115,6 +123,11 @@ async def _move(lines: Lines, step: str, move: _Move, numbers: list[int]) -> Non
             lines.anchors.add((key, first))
         if key is not None and (move.step != step or not move.open):
             lines.anchors.add((key, last + 1))
+        if alone:  # If it was running when the steps changed, its key's first task has waited for it.
+            lines.anchors.add((key, 0))
+            any_alone = True
+    if any_alone and move.due:
+        await lines.connection.execute(_WAIT_IN_LINE, lines.id, numbers)
 
 
 def _sort_outcomes(

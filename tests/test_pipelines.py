@@ -223,6 +223,8 @@ async def test_bad_tasks_are_refused_with_the_cause(client):
     for name, task, cause in [
         ("nope", {}, "no pipeline 'nope'"),
         ("plain", {"kye": 1}, "kye"),
+        ("plain", {"id": 2**64}, "tasks.0.id"),
+        ("plain", {"key": -(10**200)}, "tasks.0.key"),
         ("plain", {"params": "x" * 900_000}, "900,000"),
     ]:
         with pytest.raises(AnabranchError, match=cause):

@@ -5,25 +5,19 @@ from dataclasses import dataclass
 from functools import partial
 from time import monotonic_ns
 
-from pydantic_core import from_json
-
-from ...schemas.access import PLATFORM
-from ...schemas.jobs import JobRequest
 from ...schemas.pipelines import USUAL_BATCH, next_batch_size
-from ...schemas.values import describe, encode
 from ...sdk.pipeline import PipelineDefinition
-from ...sdk.source import Source, Sources
 from ...store import task_batches
 from ...store.database import Hints
-from ...store.starts import Start, start_jobs
 from ...store.task_batches import Claimed, Load
-from ...store.task_outcomes import Ended, Progress
+from ...store.task_outcomes import Progress
 from ...streams import pulse
 from ...streams.supervision import persist
 from .batches import Batch
 from .executor import Executor, Listener
 from .gate import Gate
 from .publisher import KafkaPublisher
+from .step_results import publish
 
 _IDLE_SECONDS = 1.0
 _SAVE_SECONDS = 0.25
@@ -136,7 +130,7 @@ class PipelineRunner:
             if batch.stopped and not self._draining:
                 batch.overran()
             if channel and monotonic_ns() < batch.leased_until:
-                batch.to_save += await self._publish(batch.claimed, channel, list(batch.ended))
+                batch.to_save += await publish(self._publisher, self._definition, batch, channel)
         except asyncio.CancelledError:
             pass  # What Kafka has not acknowledged goes back.
         finally:
@@ -144,40 +138,3 @@ class PipelineRunner:
                 lane.uncancel()  # The executor need not fail a batch that has seen to its own tasks.
             batch.over = True
             self.hints.wake()
-
-    async def _publish(self, claimed: Claimed, channel: str, ended: list[Ended]) -> list[Ended]:
-        """The results become a tree of their own. Unless Kafka takes them all, none of the tasks has succeeded."""
-        keys, name = {task.number: task.key for task in claimed.tasks}, self._definition.name
-        if not any(each.status == "done" for each in ended):
-            return ended
-        request = JobRequest(
-            flow=name, external=True, department=self._definition.spec.department, metadata={"pipeline": name}
-        )
-        try:
-            [job] = await start_jobs(self._database, [Start(request, PLATFORM, "queue", standalone=True)])
-            if isinstance(job, Exception):
-                raise job
-            root = from_json(job)["id"]
-            sources = Sources(self._publisher, root)
-            try:
-                async with Source(sources, claimed.step.name, channel) as source:
-                    for each in ended:
-                        if each.status == "done":
-                            await source.publish(each.value, key=keys[each.number])
-            finally:
-                finished = {"type": "job.finished", "root": root, "status": "done", "sources": await sources.end()}
-                await self._publisher.report(int(root, 16), finished)
-        except Exception as error:
-            # Only a key's first task fails. The others wait behind it.
-            firsts = {keys[each.number] or each.number: each for each in reversed(ended)}.values()
-            return [
-                _with(each, error=describe(error))._replace(status="failed", value=None)
-                if each.status == "done"
-                else each
-                for each in firsts
-            ]
-        return [_with(each, job_id=root) if each.status == "done" else each for each in ended]
-
-
-def _with(ended: Ended, **detail: str) -> Ended:
-    return ended._replace(detail=encode(from_json(ended.detail or b"{}") | detail))

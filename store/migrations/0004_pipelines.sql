@@ -75,6 +75,8 @@ create table anabranch.batch_leases (
     stop_by bigint not null,
     -- Those of its tasks whose outcomes are not saved yet.
     numbers bigint[] not null,
+    -- The main job that its results are being published in.
+    tree bigint,
     primary key (pipeline, lease)
 ) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
 

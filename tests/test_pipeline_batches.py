@@ -1,0 +1,236 @@
+"""A pipeline's batches, claimed and ended by hand, with no worker process and no broker."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+from support.system import move_clock, until
+
+from anabranch.schemas.access import PLATFORM
+from anabranch.schemas.flows import ReceiverSpec
+from anabranch.schemas.paging import Paging
+from anabranch.schemas.pipelines import PipelineSpec, StepSpec
+from anabranch.sdk import App
+from anabranch.services.worker.batches import Batch
+from anabranch.services.worker.clock import Clock
+from anabranch.services.worker.executor import Executor, Listener
+from anabranch.services.worker.gate import Gate
+from anabranch.services.worker.lines import Task
+from anabranch.services.worker.pipelines import PipelineRunner
+from anabranch.services.worker.threads import Stopped
+from anabranch.store import pipelines, task_batches, task_intake, task_views
+from anabranch.store.task_batches import Load
+from anabranch.store.task_outcomes import Ended, Progress
+
+LEASE = 3600
+
+
+class Bench:
+    def __init__(self, database):
+        self.database, self.running = database, {}
+
+    async def declare(self, steps, **options):
+        spec = PipelineSpec(steps=[StepSpec(name=step, **{"backoff": 0} | options) for step in steps])
+        await pipelines.declare(self.database, "p", spec)
+
+    async def register(self, *ids, replace=False):
+        tasks = [task_intake.Given(each, "key", b"1") for each in ids]
+        await task_intake.register(self.database, PLATFORM, "p", tasks, replace=replace, since=None, key=None)
+
+    async def claim(self, steps="abc"):
+        """Returns what it was given, each as the task's id and the step."""
+        exchanged = await task_batches.exchange(self.database, "p", "w", [], dict.fromkeys(steps, Load()), LEASE)
+        batches = await task_batches.read_batches(self.database, exchanged)
+        self.running |= {batch.tasks[0].id: batch for batch in batches}
+        return sorted(f"{task.id}{batch.step.name}" for batch in batches for task in batch.tasks)
+
+    async def end(self, first, status="done"):
+        """Ends the batch that begins with that task."""
+        batch, value = self.running.pop(first), b"1" if status == "done" else None
+        detail = None if value else b'{"error": "it failed"}'
+        ended = [Ended(task.number, task.errors + 1, status, 0, value, detail) for task in batch.tasks]
+        report = Progress(batch.pipeline, batch.lease, batch.step.name, ended, True, None)
+        await task_batches.exchange(self.database, "p", "w", [report], {}, LEASE)
+
+    async def bring(self, task, steps):
+        """Registers a task, and takes it through those steps."""
+        await self.register(task)
+        for step in steps:
+            assert await self.claim(step) == [f"{task}{step}"]
+            await self.end(task)
+
+    async def drain(self):
+        """Returns what was claimed in each round."""
+        rounds = []
+        while claimed := await self.claim():
+            rounds.append(" ".join(claimed))
+            for first in list(self.running):
+                await self.end(first)
+        return rounds
+
+
+@pytest.fixture
+def bench(database):
+    return Bench(database)
+
+
+async def test_of_concurrent_replacements_the_later_wins_whole(bench):
+    await bench.declare("a")
+    await asyncio.gather(*(bench.register(f"{call}-1", f"{call}-2", replace=True) for call in range(8)))
+    tasks = await bench.database.fetch("select id, status from anabranch.tasks order by number")
+    assert [status for _, status in tasks] == ["superseded"] * 14 + ["waiting"] * 2
+    winner = tasks[-1]["id"][0]
+    assert await bench.drain() == [f"{winner}-1a {winner}-2a"]
+
+
+async def test_a_failure_waits_out_its_backoff_and_a_blocked_key_shows_its_age(bench):
+    await bench.declare("a", backoff=200, max_errors=2)
+    await bench.register("1")
+    await bench.claim()
+    await bench.end("1", "failed")
+    await bench.register("2")
+    assert await bench.claim() == []
+    await move_clock(bench.database, 200)
+    await bench.declare("a", max_errors=2, batch_size=1)
+    assert await bench.claim() == ["1a"]
+    await bench.end("1", "failed")
+    await move_clock(bench.database, 800)
+    [key] = (
+        await task_views.blocked_keys(bench.database, await pipelines.find(bench.database, PLATFORM, "p"), Paging())
+    ).items
+    assert (await bench.claim(), key.task.error, key.waiting, 600 <= key.age < 700) == ([], "it failed", 1, True)
+
+
+async def test_after_a_step_is_added_tasks_in_flight_go_on_from_their_own_steps(bench):
+    await bench.declare("ac")
+    await bench.bring("1", "a")
+    await bench.register("2")
+    await bench.declare("abc")
+    assert await bench.drain() == ["1c 2a", "2b", "2c"]
+
+
+@pytest.mark.parametrize(
+    ("steps", "passed", "rounds"),
+    [("acb", "a", ["1c", "1b", "2b"]), ("bca", "", ["1c", "1a", "2a"])],
+    ids=["later steps", "the first step"],
+)
+async def test_after_steps_are_reordered_a_keys_tasks_go_on_one_at_a_time(bench, steps, passed, rounds):
+    await bench.declare("abc")
+    await bench.bring("1", "ab")
+    await bench.bring("2", passed)
+    await bench.declare(steps)
+    assert await bench.drain() == rounds
+
+
+@pytest.mark.parametrize(("outcome", "rounds"), [("done", ["1b"]), ("failed", ["1b", "2b"])])
+async def test_a_reordering_sends_no_task_into_a_step_where_its_key_is_running(bench, outcome, rounds):
+    await bench.declare("abc")
+    await bench.bring("1", "ab")
+    await bench.bring("2", "a")
+    assert await bench.claim() == ["1c", "2b"]
+    await bench.declare("acb")
+    await bench.end("1")
+    assert await bench.claim() == []
+    await bench.end("2", outcome)
+    assert await bench.drain() == rounds
+
+
+class Publisher:
+    """Kafka takes messages and never acknowledges them."""
+
+    cluster = SimpleNamespace(settings=SimpleNamespace(lease_seconds=LEASE))
+
+    def __init__(self, database):
+        self.database, self.sent = database, []
+
+    def now(self):
+        return 0
+
+    def topic(self, channel):
+        return channel
+
+    async def receivers(self, channel):
+        return ["bus"]
+
+    async def send(self, records):
+        self.sent += records
+        return await self.acknowledged
+
+    def report(self, root, event):
+        return asyncio.create_task(asyncio.sleep(0))
+
+
+@pytest.fixture
+async def sender(bench):
+    """A claimed batch of a step that publishes. `freeze` is called in its handler."""
+    pipeline, publisher = App().pipeline("p"), Publisher(bench.database)
+
+    @pipeline.step(channel="sent", max_run_time=10 * LEASE)
+    async def a(params):
+        await sender.freeze()
+
+    await pipelines.declare(bench.database, "p", pipeline.spec)
+    await bench.register("1")
+    await bench.claim()
+    publisher.acknowledged = asyncio.get_running_loop().create_future()
+    batch, runner = Batch(bench.running["1"], pipeline.steps["a"], 2**62), PipelineRunner(pipeline, "w", publisher)
+    sender = SimpleNamespace(
+        batch=batch,
+        publisher=publisher,
+        freeze=lambda: asyncio.sleep(0),
+        start=lambda: asyncio.create_task(runner._call([batch])),
+    )
+    return sender
+
+
+@pytest.mark.parametrize("noticed", [True, False], ids=["by its own clock", "only by the database"])
+async def test_a_worker_that_froze_past_its_lease_publishes_nothing(bench, sender, noticed):
+    async def freeze():
+        if noticed:
+            sender.batch.leased_until = 0
+        else:
+            await move_clock(bench.database, 2 * LEASE)
+
+    sender.freeze = freeze
+    sender.publisher.acknowledged.set_result({})
+    await sender.start()
+    assert (len(sender.batch.ended), list(sender.batch.to_save), sender.publisher.sent) == (1, [], [])
+    assert await bench.database.fetch("select from anabranch.main_jobs") == []
+
+
+async def test_the_tree_of_a_worker_that_is_lost_while_it_publishes_ends_with_its_lease(bench, sender):
+    call = sender.start()
+    await until(lambda: sender.publisher.sent)
+    await move_clock(bench.database, 2 * LEASE)
+    await task_batches.keep_up(bench.database, 30)
+    status = await bench.database.fetchval("select status from anabranch.main_jobs")
+    sender.publisher.acknowledged.set_result({})
+    await call
+    assert (status, await bench.claim()) == ("aborted", ["1a"])
+
+
+async def test_each_task_of_a_stopped_batch_ends_with_its_own_reason():
+    reasons, ended, begun = {}, {}, asyncio.Event()
+
+    class Reasons(Listener):
+        def unwanted(self, task):
+            return reasons.get(task)
+
+        def failed(self, task, status, error, *_):
+            ended[task] = status, error
+
+    async def handle(tasks):
+        begun.set()
+        await asyncio.Event().wait()
+
+    executor, tasks = (
+        Executor(handle, Reasons(), ReceiverSpec(channel="c"), Clock(), Gate(), 2),
+        [Task(None), Task(None)],
+    )
+    executor.submit(tasks)
+    await begun.wait()
+    reasons |= {task: Stopped(why) for task, why in zip(tasks, ["aborted", "revoked"], strict=True)}
+    executor.stop_unwanted()
+    await until(lambda: len(ended) == 2)
+    await executor.stop(0)
+    assert ended == {task: ("aborted", reason) for task, reason in reasons.items()}
