@@ -2,10 +2,11 @@
 
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
@@ -14,7 +15,8 @@ from pydantic_core import from_json
 
 from .errors import AnabranchError, InvalidError
 from .json_text import check_json
-from .limits import BODY_BYTES, JSON_DEPTH
+from .limits import JSON_DEPTH
+from .portions import portions
 from .queue_requests import NewResource, check_size
 from .queues import Resource
 from .tables import TableRow, from_safe_cell, read_table, to_safe_cell, to_text, without_titles
@@ -72,17 +74,11 @@ def read_resources(content: bytes, reading: Reading) -> list[FileResource]:
     return found
 
 
-def in_batches(resources: Iterable[FileResource]) -> Iterator[tuple[list[int], bytes]]:
+def in_batches(resources: Sequence[FileResource]) -> Iterator[tuple[list[int], bytes]]:
     """The rows' numbers and the body of each add."""
-    batch: list[FileResource] = []
-    size = 1
-    for resource in resources:
-        if len(batch) == _BATCH_ROWS or size + len(resource.json) + 1 > BODY_BYTES:
-            yield _batch(batch)
-            batch, size = [], 1
-        batch.append(resource)
-        size += len(resource.json) + 1
-    yield _batch(batch)
+    rows = (each.row for each in resources)
+    for portion in portions((each.json for each in resources), _BATCH_ROWS):
+        yield list(islice(rows, len(portion))), b"[%b]" % b",".join(portion)
 
 
 def exported_row(resource: Resource) -> list[str]:
@@ -92,10 +88,6 @@ def exported_row(resource: Resource) -> list[str]:
         return field.isoformat() if isinstance(field, datetime) else "" if field in (None, []) else str(field)
 
     return [to_safe_cell(text(name, getattr(resource, name))) for name in EXPORTED]
-
-
-def _batch(batch: Sequence[FileResource]) -> tuple[list[int], bytes]:
-    return [each.row for each in batch], b"[%b]" % b",".join(each.json for each in batch)
 
 
 def _checked(fields: Fields) -> bytes:

@@ -1,13 +1,13 @@
 """The client's calls for pipelines."""
 
-from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Iterable, Mapping
 from typing import Any, Literal
 
 from ..schemas.errors import InvalidError
-from ..schemas.limits import BODY_BYTES
 from ..schemas.operating import BulkResult
 from ..schemas.paging import Page
 from ..schemas.pipelines import REGISTER_TASKS, BlockedKey, Pipeline, Registered, RunStarted, TaskDetail, TaskInfo
+from ..schemas.portions import portions
 from ..schemas.values import encode
 from .transport import Transport
 
@@ -53,7 +53,7 @@ class PipelineCalls(Transport):
         if not 1 <= portion <= REGISTER_TASKS:
             raise InvalidError(f"a portion must be from 1 to {REGISTER_TASKS:,} tasks")
         total = Registered(ids=[], added=0, duplicates=0, superseded=0)
-        for encoded in _portions(tasks, portion):
+        for encoded in portions((task if isinstance(task, bytes) else encode(task) for task in tasks), portion):
             body = b'{"tasks":[%b],"replace_by_key":%b,"continues":%b}' % (
                 b",".join(encoded),
                 encode(replace_by_key),
@@ -92,14 +92,3 @@ class PipelineCalls(Transport):
     async def run_pipelines(self) -> list[RunStarted]:
         """Runs every enabled pipeline that has waiting tasks."""
         return (await self._ask(Page[RunStarted], "POST", "pipeline-runs")).items
-
-
-def _portions(tasks: Iterable[Mapping[str, Any] | bytes], most: int) -> Iterator[list[bytes]]:
-    portion, size = list[bytes](), 0
-    for encoded in (task if isinstance(task, bytes) else encode(task) for task in tasks):
-        if portion and (len(portion) == most or size + len(encoded) > BODY_BYTES - 1000):
-            yield portion
-            portion, size = [], 0
-        portion.append(encoded)
-        size += len(encoded) + 1
-    yield portion

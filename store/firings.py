@@ -11,10 +11,11 @@ from ..schemas.ids import JobId
 from ..schemas.pipelines import PipelineNotFoundError
 from ..schemas.records import Content
 from ..schemas.triggers import FiredJob, Firing, FiringEvent, FiringQuery
-from ..schemas.values import SECOND, clip, encode, to_time
+from ..schemas.values import clip, encode, to_time
 from . import outbox, pipeline_runs
 from .database import Connection, Database
 from .nodes import array_text, transpose
+from .retention import micros_of_days
 from .starts import Start, insert_jobs
 from .trigger_rows import Stored, usual_request
 
@@ -125,7 +126,7 @@ async def list_firings(database: Database, trigger: Stored, query: FiringQuery) 
 
 async def forget_old(database: Database, days: float) -> int:
     async with database.transaction() as connection:
-        return await connection.fetchval(_FORGET, int(days * 86_400 * SECOND))
+        return await connection.fetchval(_FORGET, micros_of_days(days))
 
 
 async def _run_pipeline(

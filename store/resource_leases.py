@@ -14,8 +14,6 @@ from .queue_news import announce
 from .queues import ApartError, StoredQueue, all_queues, find_queue, locked
 from .resource_rows import id_number, lease_uuid
 
-_PURGE_ROWS = 10_000
-
 # In the statements on resources, $1 is the queue, $2 the ids and $3 the lease.
 _THOSE = "queue = $1 and id = any($2)"
 _UNLOCKED = "read_lock = nullif(read_lock, $3), write_lock = nullif(write_lock, $3)"
@@ -82,12 +80,6 @@ _ABANDON = f"""
         abandoned = attempts >= $4, updated = anabranch.clock(), holder = case when updated <= $5 then holder end
     where {_THOSE} and status::text = 'in_progress' and holder = $3
 """
-_OLD = """
-    select id from anabranch.resources
-    where queue = $1 and status in ('processed', 'error') and read_lock is null and write_lock is null
-        and updated < (select anabranch.clock()) - $2::bigint * 1000000
-    limit $3
-"""
 
 
 class Ending(NamedTuple):
@@ -147,19 +139,6 @@ async def end_overdue_leases(database: Database) -> int:
     for queue in overdue:
         await _end_leases(database, queue)
     return len(overdue)
-
-
-async def purge_finished(database: Database) -> int:
-    """Deletes a batch from each queue of what has outlived its retention time, and returns how many."""
-    purged = 0
-    for queue in await all_queues(database, PLATFORM):
-        limit = queue.id, queue.info.retention_seconds
-        if queue.info.retention_seconds is not None and await database.fetch(_OLD, *limit, 1):
-            async with locked(database, queue.id, alone=True) as connection:
-                ids = [row[0] for row in await connection.fetch(_OLD, *limit, _PURGE_ROWS)]
-                await connection.execute(f"delete from anabranch.resources where {_THOSE}", queue.id, ids)
-            purged += len(ids)
-    return purged
 
 
 async def _end_leases(database: Database, queue: StoredQueue) -> None:

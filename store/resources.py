@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
+from ..schemas.access import PLATFORM
 from ..schemas.errors import TooLargeError
 from ..schemas.queue_errors import QueueNotFoundError, ResourceLockedError, ResourceNotFoundError
 from ..schemas.queue_requests import Edit, NewResource, ResourceQuery
@@ -12,7 +13,7 @@ from .database import Connection, Database, Row
 from .idempotency import Key, once
 from .nodes import transpose
 from .queue_news import announce
-from .queues import StoredQueue, locked
+from .queues import StoredQueue, all_queues, locked
 from .resource_rows import COLUMNS, SIZE, Arguments, all_of, fields, id_number, lease_uuid, read_resource, to_column
 
 _NEW_IDS = """
@@ -45,6 +46,13 @@ _BREAK_LOCKS = """
     update anabranch.resources set read_lock = null, write_lock = null
     where queue = $1 and id = any($2) and (read_lock is not null or write_lock is not null) returning id
 """
+_OLD = """
+    select id from anabranch.resources
+    where queue = $1 and status in ('processed', 'error') and read_lock is null and write_lock is null
+        and updated < (select anabranch.clock()) - $2::bigint * 1000000
+    limit $3
+"""
+_PURGE_ROWS = 10_000
 _EDITED_COLUMNS = {"available_at": "available", "expires_at": "expires"}
 
 
@@ -128,6 +136,21 @@ async def delete(database: Database, queue: StoredQueue, resource_id: str, lease
         await _check_writable(connection, queue, resource_id, lease)
         statement = "delete from anabranch.resources where queue = $1 and id = $2"
         await connection.execute(statement, queue.id, id_number(resource_id))
+
+
+async def purge_finished(database: Database) -> int:
+    """Deletes a batch from each queue of what has outlived its retention time, and returns how many."""
+    purged = 0
+    for queue in await all_queues(database, PLATFORM):
+        limit = queue.id, queue.info.retention_seconds
+        if queue.info.retention_seconds is not None and await database.fetch(_OLD, *limit, 1):
+            async with locked(database, queue.id, alone=True) as connection:
+                ids = [row[0] for row in await connection.fetch(_OLD, *limit, _PURGE_ROWS)]
+                await connection.execute(
+                    "delete from anabranch.resources where queue = $1 and id = any($2)", queue.id, ids
+                )
+            purged += len(ids)
+    return purged
 
 
 async def break_locks(database: Database, queue: StoredQueue, ids: Sequence[str]) -> list[str]:

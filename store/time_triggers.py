@@ -8,14 +8,23 @@ from typing import Any, NamedTuple
 
 from ..schemas.firing import Decision, Plan
 from ..schemas.ids import JobId
-from ..schemas.schedules import Due, Schedule
+from ..schemas.schedules import Due
 from ..schemas.triggers import TimeTrigger
 from ..schemas.values import SECOND
 from . import controls
 from .database import Connection, Database, Row
 from .firings import Shot, fire
 from .nodes import array_text, transpose, unnest
-from .trigger_rows import OWN_WORK_OPEN, Calendars, Stored, calendars_of, open_jobs, read_trigger, usual_request
+from .trigger_rows import (
+    OWN_WORK_OPEN,
+    Calendars,
+    Stored,
+    calendars_of,
+    open_jobs,
+    read_trigger,
+    schedule_of,
+    usual_request,
+)
 from .trigger_turns import BATCH, claiming, take_turn
 
 _AHEAD_SECONDS = 3
@@ -137,7 +146,7 @@ def _decide(trigger: Stored, plan: Plan, calendars: Calendars, presence: Presenc
     plan.resume()
     if row["next_at"] is None:
         return _Turn(trigger, plan, None, fired)
-    schedule = Schedule(plan.spec, calendars.get(plan.spec.calendar), row["created"] // SECOND)
+    schedule = schedule_of(plan.spec, calendars.get(plan.spec.calendar), row)
     at = row["next_at"] // SECOND
     due = schedule.next(at - 1) if plan.spec.calendar else Due(at)
     for _ in range(min(_MOMENTS, _WRITES // plan.spec.jobs)):

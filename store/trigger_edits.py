@@ -1,37 +1,26 @@
-"""Saving, switching, deleting and backfilling triggers.
+"""Saving, switching and deleting triggers.
 
 Locks are taken in one order: the flow's row, the calendar's, and then triggers' by id.
 """
 
 import asyncio
-import math
 from collections.abc import Awaitable, Callable
-from itertools import islice, takewhile
 
 from ..schemas.access import Caller
 from ..schemas.calendars import CalendarNotFoundError, WorkDays
-from ..schemas.errors import ConflictError, FlowNotFoundError, InvalidError
-from ..schemas.firing import Decision
+from ..schemas.errors import FlowNotFoundError, InvalidError
 from ..schemas.flows import Flow
 from ..schemas.parameters import check_params
-from ..schemas.schedules import Schedule
 from ..schemas.triggers import (
-    BACKFILL_MOMENTS,
     WATCHERS,
-    Backfilled,
-    BackfillRequest,
     QueueTrigger,
     TimeTrigger,
     Trigger,
     TriggerSpec,
     Watcher,
 )
-from ..schemas.values import SECOND
-from ..schemas.zones import instant_of, local
 from . import firings, queues
 from .database import Connection, Database, Row
-from .firings import Shot
-from .idempotency import Key, once
 from .trigger_rows import (
     Stored,
     calendars_of,
@@ -39,6 +28,7 @@ from .trigger_rows import (
     next_moment,
     read_days,
     read_trigger,
+    schedule_of,
     write_spec,
 )
 from .triggers import describe, lock_managed, targets_of
@@ -61,10 +51,6 @@ _SAVE = """
     where id = $1 returning *
 """
 _COUNT_WATCHERS = "select count(*) from anabranch.triggers where type in ('event', 'database')"
-_TAKEN = """
-    select scheduled from anabranch.firings
-    where trigger = $1 and scheduled between $2 and $3 and result in ('started', 'waiting')
-"""
 
 
 async def put(database: Database, caller: Caller, name: str, spec: TriggerSpec, begin: Begin) -> Trigger:
@@ -91,7 +77,7 @@ async def put(database: Database, caller: Caller, name: str, spec: TriggerSpec, 
             [row] = await connection.fetch(_CREATE, name, spec.type, department, spec.flow or "", write_spec(spec))
             known = read_trigger(row)
         if isinstance(spec, TimeTrigger):
-            await asyncio.to_thread(Schedule(spec, calendar, known.row["created"] // SECOND).check)
+            await asyncio.to_thread(schedule_of(spec, calendar, known.row).check)
         target = spec.flow or "", flow.version, flow.department
         await connection.execute(_POINT, known.id, department, *target, spec.calendar, queue, cursor)
         return await _save(connection, known, spec, calendar)
@@ -109,50 +95,6 @@ async def delete(database: Database, caller: Caller, name: str) -> None:
         known = await lock_managed(connection, caller, name)
         await firings.drop_waiting(connection, known, "the trigger was deleted")
         await connection.execute("delete from anabranch.triggers where id = $1", known.id)
-
-
-async def backfill(
-    database: Database, caller: Caller, name: str, request: BackfillRequest, key: Key | None
-) -> Backfilled:
-    async def create() -> bytes:
-        return (await _backfill(connection, known, request)).model_dump_json().encode()
-
-    async with database.transaction() as connection:
-        known = await lock_managed(connection, caller, name)
-        return Backfilled.model_validate_json(await once(connection, key, create))
-
-
-async def _backfill(connection: Connection, known: Stored, request: BackfillRequest) -> Backfilled:
-    spec, row = known.spec, known.row
-    if not isinstance(spec, TimeTrigger):
-        raise InvalidError("only a time trigger has moments to backfill")
-    if not spec.enabled:
-        raise ConflictError(f"the trigger {known.name!r} is disabled: enable it first")
-    now: int = await connection.fetchval("select anabranch.clock()")
-    first, last = math.ceil(instant_of(spec.timezone, request.start)), int(instant_of(spec.timezone, request.end))
-    if instant_of(spec.timezone, request.end) < instant_of(spec.timezone, request.start):
-        raise InvalidError("`end` is before `start`")
-    if first * SECOND > now:
-        raise InvalidError("`start` is in the future, and only past moments can be backfilled")
-    schedule = Schedule(spec, (await calendars_of(connection, [row])).get(spec.calendar), row["created"] // SECOND)
-    past = takewhile(lambda due: due.at <= min(last, now // SECOND), schedule.after(first - 1))
-    found = await asyncio.to_thread(lambda: list(islice(past, BACKFILL_MOMENTS + 1)))
-    if len(found) > BACKFILL_MOMENTS:
-        raise InvalidError(f"the range has more than the limit of {BACKFILL_MOMENTS:,} moments: split it")
-    if any(due.unknown for due in found):
-        raise InvalidError(f"the calendar {spec.calendar!r} ends too early for this range: extend it first")
-    moments, forgotten = [due.at * SECOND for due in found], row["forgotten"]
-    if not forgotten.isempty and any(forgotten.lower <= at < forgotten.upper for at in moments):
-        since, until = (local(spec.timezone, at // SECOND) for at in (forgotten.lower, forgotten.upper))
-        raise ConflictError(f"which moments from {since} to {until} have fired is no longer on record")
-    taken = {each[0] for each in await connection.fetch(_TAKEN, known.id, first * SECOND, last * SECOND)}
-    # From `next_at` on, the moments are the service's to decide.
-    wanted = [at for at in moments if at not in taken and at < (row["next_at"] or math.inf)]
-    await firings.fire(connection, [Shot(known, at, Decision("waiting", "backfilled", True)) for at in wanted], now)
-    await connection.execute(
-        "update anabranch.triggers set waiting = waiting or $2 where id = $1", known.id, bool(wanted)
-    )
-    return Backfilled(queued=len(wanted), already=len(moments) - len(wanted))
 
 
 async def _save(connection: Connection, known: Stored, spec: TriggerSpec, calendar: WorkDays | None) -> Trigger:

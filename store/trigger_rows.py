@@ -80,12 +80,16 @@ async def check_department(connection: Connection, caller: Caller, department: s
         raise InvalidError(f"there is no department {department!r}: create it first")
 
 
+def schedule_of(spec: TimeTrigger, calendar: WorkDays | None, row: Row) -> Schedule:
+    return Schedule(spec, calendar, row["created"] // SECOND)
+
+
 def next_moment(spec: TriggerSpec, calendar: WorkDays | None, row: Row, now: int) -> int | None:
     """After a change of its rule. Moments that were due and have no record yet are judged by the new rule."""
     if not isinstance(spec, TimeTrigger) or not spec.enabled:
         return None
     after = max(min(now, (row["next_at"] or now + 1) - 1), row["fired"])
-    due = Schedule(spec, calendar, row["created"] // SECOND).next(after // SECOND)
+    due = schedule_of(spec, calendar, row).next(after // SECOND)
     return due and due.at * SECOND
 
 

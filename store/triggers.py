@@ -7,7 +7,6 @@ from ..schemas.calendars import WorkDays
 from ..schemas.errors import InvalidError
 from ..schemas.flows import Flow
 from ..schemas.parameters import check_params
-from ..schemas.schedules import Schedule
 from ..schemas.sharing import require_manager, standing
 from ..schemas.triggers import TimeTrigger, Trigger, TriggerNotFoundError, TriggerQuery, TriggerSpec, Watcher
 from ..schemas.values import SECOND, to_time
@@ -15,7 +14,7 @@ from ..schemas.zones import local
 from . import flows
 from .database import Connection, Database
 from .task_lines import spec_of
-from .trigger_rows import Stored, calendars_of, read_trigger
+from .trigger_rows import Stored, calendars_of, read_trigger, schedule_of
 
 _READ = """
     select known.*, role from anabranch.triggers as known
@@ -125,5 +124,5 @@ def _next_firing(trigger: Stored, calendar: WorkDays | None) -> int | None:
     if not isinstance(trigger.spec, TimeTrigger) or trigger.row["next_at"] is None:
         return None
     at: int = trigger.row["next_at"] // SECOND
-    due = calendar and Schedule(trigger.spec, calendar, trigger.row["created"] // SECOND).next(at - 1)
+    due = calendar and schedule_of(trigger.spec, calendar, trigger.row).next(at - 1)
     return None if due and due.unknown else at

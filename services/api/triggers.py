@@ -23,7 +23,7 @@ from ...schemas.triggers import (
     TriggerSwitch,
 )
 from ...schemas.values import SECOND, to_micros
-from ...store import calendars, firings, following, trigger_edits, triggers
+from ...store import backfills, calendars, firings, following, trigger_edits, triggers
 from ..triggers.watching import check_no_loop, first_cursor
 from .callers import Once, Operator, Paged, Reader
 from .state import State
@@ -80,7 +80,7 @@ async def list_firings(
 @router.post("/triggers/{name}/backfill")
 async def backfill(state: State, caller: Operator, key: Once, name: Name, request: BackfillRequest) -> Backfilled:
     """Fires the past moments of a range that have not fired, one after another."""
-    return await trigger_edits.backfill(state.database, caller, name, request, key)
+    return await backfills.backfill(state.database, caller, name, request, key)
 
 
 @router.get("/triggers/{name}/changes")

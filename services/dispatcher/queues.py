@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from ...store import resource_leases
+from ...store import resource_leases, resources
 from ...streams.supervision import Loop, every
 from ..platform import Platform
 
@@ -10,5 +10,5 @@ from ..platform import Platform
 def loops(platform: Platform) -> dict[str, Loop]:
     return {
         "ending_resource_leases": every(1, partial(resource_leases.end_overdue_leases, platform.database)),
-        "purging_finished_resources": every(5, partial(resource_leases.purge_finished, platform.database)),
+        "purging_finished_resources": every(5, partial(resources.purge_finished, platform.database)),
     }

@@ -9,7 +9,7 @@ from anabranch.schemas.ids import JobId
 from anabranch.schemas.tree import PRESUMED, Outcome
 from anabranch.schemas.triggers import TRIGGER_SPEC, BackfillRequest, FiringQuery
 from anabranch.schemas.values import to_micros
-from anabranch.store import calendars, firings, flows, leases, time_triggers, trigger_edits, triggers
+from anabranch.store import backfills, calendars, firings, flows, leases, time_triggers, trigger_edits, triggers
 from anabranch.store.robots import Robot
 from anabranch.store.views import read_jobs
 
@@ -49,7 +49,7 @@ class Bench:
         return await trigger_edits.switch(self.database, PLATFORM, name, enabled=enabled)
 
     async def backfill(self, start, end):
-        done = await trigger_edits.backfill(self.database, PLATFORM, "it", BackfillRequest(start=start, end=end), None)
+        done = await backfills.backfill(self.database, PLATFORM, "it", BackfillRequest(start=start, end=end), None)
         return done.queued, done.already
 
     async def trigger(self, name="it"):
