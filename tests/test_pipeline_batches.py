@@ -83,6 +83,16 @@ async def test_of_concurrent_replacements_the_later_wins_whole(bench):
     assert await bench.drain() == [f"{winner}-1a {winner}-2a"]
 
 
+async def test_a_role_with_only_the_schema_can_register_a_task(bench):
+    await bench.declare("a")
+    async with bench.database.transaction() as connection:
+        await connection.execute("""
+            create role task_registrar; grant usage on schema anabranch to task_registrar;
+            set local role task_registrar; select anabranch.register_task('p', '1', id => '1')
+        """)
+    assert await bench.claim() == ["1a"]
+
+
 async def test_a_failure_waits_out_its_backoff_and_a_blocked_key_shows_its_age(bench):
     await bench.declare("a", backoff=200, max_errors=2)
     await bench.register("1")

@@ -9,8 +9,9 @@ from support.triggers import Bench
 
 from anabranch.schemas.access import PLATFORM
 from anabranch.schemas.errors import ConflictError, FlowNotFoundError, InvalidError
+from anabranch.schemas.pipelines import PipelineChange, PipelineSpec, StepSpec
 from anabranch.schemas.triggers import TRIGGER_SPEC
-from anabranch.store import calendars, firings, flows, following, triggers
+from anabranch.store import calendars, firings, flows, following, pipelines, triggers
 
 EACH_MINUTE = "* * * * *"
 
@@ -206,6 +207,17 @@ def test_a_setting_that_a_pipelines_run_would_ignore_is_refused(setting):
     TRIGGER_SPEC.validate_python(rule | setting | {"flow": "work"})
     with pytest.raises(ValidationError, match=f"a pipeline's run .*`{next(iter(setting))}"):
         TRIGGER_SPEC.validate_python(rule | setting | {"pipeline": "work"})
+
+
+async def test_a_pipeline_that_is_disabled_or_running_is_not_run_by_its_trigger(bench):
+    await pipelines.declare(bench.database, "p", PipelineSpec(enabled=False, steps=[StepSpec(name="a")]))
+    await bench.put(cron=EACH_MINUTE, flow=None, pipeline="p", overlap="allow", priority=8)
+    await bench.run("09:00")
+    await pipelines.change(bench.database, PLATFORM, "p", PipelineChange(enabled=True))
+    await bench.run("09:01")
+    await bench.run("09:02")
+    assert await bench.results() == {"09:00": "skipped", "09:01": "started", "09:02": "skipped"}
+    assert (await bench.job((await bench.firings())[1].job_ids[0])).priority == 8
 
 
 async def test_a_trigger_follows_its_calendar_and_does_not_guess_past_its_end(bench):
