@@ -123,7 +123,7 @@ async def _move(lines: Lines, step: str, move: _Move, numbers: list[int]) -> Non
             lines.anchors.add((key, first))
         if key is not None and (move.step != step or not move.open):
             lines.anchors.add((key, last + 1))
-        if alone:  # If it was running when the steps changed, its key's first task has waited for it.
+        if key is not None and alone:  # If it ran while the steps changed, its key's first task has waited for it.
             lines.anchors.add((key, 0))
             any_alone = True
     if any_alone and move.due:
