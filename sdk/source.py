@@ -129,7 +129,7 @@ class Source:
             raise InvalidError(f"this job has already opened a source named {self.name!r}")
         self._sources.opened[self.name], self._receivers, self._started = self, receivers, self._publisher.now()
         opened = self._place.id.root, {"type": "source.opened", "at": self._started, **self._event}
-        self._announcing = self._publisher.loop.call_later(_QUICK_SECONDS, self._publisher.report, *opened)
+        self._announcing = asyncio.get_running_loop().call_later(_QUICK_SECONDS, self._publisher.report, *opened)
         return self
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:

@@ -7,7 +7,7 @@ from ..schemas.fold import Forest
 from ..schemas.ids import JobId
 from ..schemas.tree import Node, Root
 from .database import Connection, Database
-from .nodes import transpose
+from .statements import transpose
 
 State = Literal["held", "lifted", "deleted"]
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from .database import Database
-from .nodes import transpose
+from .statements import transpose
 
 Spot = tuple[str, int, int]
 """A record's topic, partition and offset."""

@@ -14,9 +14,9 @@ from ..schemas.triggers import FiredJob, Firing, FiringEvent, FiringQuery
 from ..schemas.values import clip, encode, to_time
 from . import outbox, pipeline_runs
 from .database import Connection, Database
-from .nodes import array_text, transpose
 from .retention import micros_of_days
 from .starts import Start, insert_jobs
+from .statements import array_text, transpose
 from .trigger_rows import Stored, usual_request
 
 TOPIC = "triggers"

@@ -7,7 +7,8 @@ from ..schemas.controls import amend
 from ..schemas.tree import Source
 from . import trees
 from .database import Database
-from .nodes import read_source, transpose
+from .nodes import read_source
+from .statements import transpose
 from .sweeps import AWAITS
 
 ROLLUP = ""

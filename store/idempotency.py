@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..schemas.errors import AnabranchError, KeyReusedError
 from ..schemas.values import encode
 from .database import Connection
-from .nodes import transpose
+from .statements import transpose
 
 Reply = bytes | AnabranchError
 

@@ -11,7 +11,8 @@ from ..schemas.operating import LogEntry, ReceiverTimings, TimelineStep, Timings
 from ..schemas.paging import Page, Paging
 from ..schemas.values import SECOND, to_micros, to_time
 from .database import Connection, Database
-from .nodes import read_leaf, read_root, read_source, transpose, unnest
+from .nodes import read_leaf, read_root, read_source
+from .statements import transpose, unnest
 from .views import KEYS, read_rows
 
 _SAMPLE = 100_000

@@ -11,7 +11,7 @@ from ..schemas.ids import JobId
 from ..schemas.tree import Leaf, Node, Outcome, Root, Source
 from ..schemas.values import encode
 from .database import Row
-from .statements import Bulk, Write, array_text, transpose, unnest  # noqa: F401 TEMP
+from .statements import Bulk, Write
 
 _SHARED = {
     "status": "anabranch.status",

@@ -10,7 +10,7 @@ from ..schemas.errors import InvalidError
 from ..schemas.row_cursor import BELOW_ALL, KEPT_GAPS, MOST_GAPS, RowCursor
 from ..schemas.triggers import DatabaseTrigger
 from ..schemas.values import describe
-from .nodes import transpose
+from .statements import transpose
 from .watchers import Arrival
 
 if TYPE_CHECKING:

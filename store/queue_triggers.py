@@ -15,7 +15,7 @@ from ..schemas.zones import local
 from . import flows, queues
 from .database import Connection, Database, Row
 from .firings import Shot, fire
-from .nodes import array_text, transpose, unnest
+from .statements import array_text, transpose, unnest
 from .trigger_rows import Stored, calendars_of, open_jobs, read_trigger
 from .trigger_turns import BATCH, claiming, take_turn
 

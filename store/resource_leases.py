@@ -9,10 +9,10 @@ from ..schemas.queue_requests import Extend, Finish, Release
 from ..schemas.queues import Lease, Right
 from ..schemas.values import to_time
 from .database import Connection, Database
-from .nodes import array_text
 from .queue_news import announce
 from .queues import ApartError, StoredQueue, all_queues, find_queue, locked
 from .resource_rows import id_number, lease_uuid
+from .statements import array_text
 
 # In the statements on resources, $1 is the queue, $2 the ids and $3 the lease.
 _THOSE = "queue = $1 and id = any($2)"

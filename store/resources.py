@@ -11,10 +11,10 @@ from ..schemas.queue_requests import Edit, NewResource, ResourceQuery
 from ..schemas.queues import PAGE_BYTES, REPLY_BYTES, Added, AddedResource, Resource, ResourcePage
 from .database import Connection, Database, Row
 from .idempotency import Key, once
-from .nodes import transpose
 from .queue_news import announce
 from .queues import StoredQueue, all_queues, locked
 from .resource_rows import COLUMNS, SIZE, Arguments, all_of, fields, id_number, lease_uuid, read_resource, to_column
+from .statements import transpose
 
 _NEW_IDS = """
     select array(select nextval('anabranch.resource_ids') from generate_series(1, $2)) from anabranch.queues

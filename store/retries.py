@@ -12,8 +12,8 @@ from ..schemas.reports import LeafReport
 from ..schemas.tree import Leaf, Node, Outcome, Root
 from . import aborts, leases, outbox, trees
 from .database import Connection, Database
-from .nodes import transpose, unnest
 from .starts import WAKE_ROBOTS, opening_report
+from .statements import transpose, unnest
 from .views import JOINS, KEYS, TABLES
 
 _COPIES = """

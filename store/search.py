@@ -1,7 +1,7 @@
 """Keeps up what lets a filter pass over whole sources: `search_terms`, and each source's `longest` and `latest`."""
 
 from .database import Connection, Database
-from .nodes import transpose
+from .statements import transpose
 
 UNINDEXED = 2**63 - 1
 

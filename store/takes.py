@@ -12,11 +12,11 @@ from ..schemas.queues import REPLY_BYTES, TAKE_ITEMS, Taken
 from ..schemas.values import to_time
 from .database import Connection, Database, Row
 from .idempotency import Key, once, settle
-from .nodes import array_text
 from .queue_news import announce
 from .queues import ApartError, StoredQueue, locked
 from .resource_rows import COLUMNS, resource_to_send
 from .resource_search import lock_matches
+from .statements import array_text
 
 _LEASE = """
     insert into anabranch.resource_leases (queue, resources, id, lease_ms, origin, remaining, created, expires)

@@ -10,7 +10,7 @@ from ..schemas.pipelines import USUAL_BATCH, PipelineSpec, StepSpec
 from ..schemas.values import SECOND, encode
 from . import pipeline_runs
 from .database import Database, Row
-from .nodes import array_text, transpose
+from .statements import array_text, transpose
 from .task_claims import Given, choose, with_inputs
 from .task_deaths import count_death
 from .task_intake import admit_inbox
@@ -178,7 +178,8 @@ async def _take_back(lines: Lines, lease: Row) -> Progress:
     for number in () if ended else lease["numbers"]:
         lines.note(number, "taken back", lease["step"], lease["robot"], why)
     report = Progress(lines.id, lease["lease"], lease["step"], ended, True, None)
-    lines.history += history_of(lease["robot"], report)
+    # Not under the lease's own number, which a worker that was only frozen may still write under.
+    lines.history += history_of(lease["robot"], report._replace(lease=lines.numbers()))
     return report
 
 

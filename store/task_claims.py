@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..schemas.pipelines import StepSpec
 from .database import Database, Row
-from .nodes import array_text
+from .statements import array_text
 from .task_deaths import SUSPECT_DEATHS
 from .task_lines import OFFER, Lines
 
@@ -111,5 +111,8 @@ async def _stretches(
         for row in await lines.connection.fetch(
             _FOLLOWERS, lines.id, list(leading), places, step.name, length - 1, wanted
         ):
-            leading[row[2]].append(row)
+            if row[0] in lines.running:  # Its key's first task failed in a batch that has not ended yet.
+                leading.pop(row[2], None)
+            elif stretch := leading.get(row[2]):
+                stretch.append(row)
     return stretches

@@ -9,9 +9,9 @@ from ..schemas.errors import InvalidError
 from ..schemas.operating import BulkResult
 from ..schemas.pipelines import TaskAction, TaskFilter
 from .database import Database, Row
-from .nodes import transpose
 from .pipelines import find
 from .retention import micros_of_days
+from .statements import transpose
 from .task_lines import BY_NUMBER, Lines, locked
 from .task_views import conditions
 

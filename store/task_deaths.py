@@ -1,7 +1,7 @@
 """Finds a task that kills its worker. A batch does not tell which it was, so suspects run one at a time."""
 
 from .database import Row
-from .nodes import array_text
+from .statements import array_text
 from .task_lines import Lines
 
 SUSPECT_DEATHS = 2

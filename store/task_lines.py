@@ -14,7 +14,7 @@ from ..schemas.retrying import backoff
 from ..schemas.tally import Tally, bump
 from ..schemas.values import SECOND
 from .database import Connection, Row, hint
-from .nodes import array_text
+from .statements import array_text
 
 SELECT = """
     select pipelines.*, anabranch.clock() as now,

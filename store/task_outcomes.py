@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from ..schemas.pipelines import StepSpec
 from .database import Row
-from .nodes import array_text
+from .statements import array_text
 from .task_lines import Lines
 
 # It returns the tasks that got the ticket, and the ends of each stretch of a key that has others in line.

@@ -14,7 +14,7 @@ from ..schemas.values import SECOND
 from . import controls
 from .database import Connection, Database, Row
 from .firings import Shot, fire
-from .nodes import array_text, transpose, unnest
+from .statements import array_text, transpose, unnest
 from .trigger_rows import (
     OWN_WORK_OPEN,
     Calendars,

@@ -12,7 +12,7 @@ from ..schemas.schedules import Schedule
 from ..schemas.triggers import TRIGGER_SPEC, TimeTrigger, TriggerSpec
 from ..schemas.values import SECOND
 from .database import Connection, Database, Row
-from .nodes import transpose
+from .statements import transpose
 
 Calendars = dict[str | None, WorkDays]
 

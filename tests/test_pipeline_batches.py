@@ -244,3 +244,19 @@ async def test_each_task_of_a_stopped_batch_ends_with_its_own_reason():
     await until(lambda: len(ended) == 2)
     await executor.stop(0)
     assert ended == {task: ("aborted", reason) for task, reason in reasons.items()}
+
+
+async def test_a_task_that_is_tried_again_takes_along_none_that_its_first_batch_still_holds(bench):
+    await bench.declare("ab", threads=2)
+    await bench.register("1", "2", "3")
+    assert await bench.claim("a") == ["1a", "2a", "3a"]
+    slow = bench.running.pop("1")
+
+    async def report(*ended, over):
+        progress = Progress(slow.pipeline, slow.lease, "a", list(ended), over, None)
+        await task_batches.exchange(bench.database, "p", "w", [progress], {}, LEASE)
+
+    await report(Ended(slow.tasks[0].number, 1, "failed", 0, None, b'{"error": "it failed"}'), over=False)
+    assert await bench.drain() == ["1a", "1b"]
+    await report(over=True)
+    assert await bench.drain() == ["2a 3a", "2b 3b"]
