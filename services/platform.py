@@ -49,7 +49,7 @@ class Platform:
         """Says that start-up is over."""
         # The hot paths make many short-lived objects and no cycles, so the collector can run far less often.
         gc.freeze()
-        gc.set_threshold(50_000, 20, 20)
+        gc.set_threshold(150_000, 20, 20)
         self.health.started = True
         if self.settings.ready_file:
             self.settings.ready_file.touch()

@@ -9,7 +9,7 @@ from ..schemas.ids import RootRef, parse_root
 from ..schemas.records import Content, Rejection
 from ..schemas.reports import Report, to_report
 from . import activity, logs, receivers, trees
-from .database import Connection, Database
+from .database import KEPT_PLANS, Connection, Database
 from .rejected import reject
 from .statements import Bulk, write
 
@@ -50,7 +50,7 @@ async def take_in(database: Database, topic: str, records: Sequence[EventRecord]
 
     Passing one over would, so a batch that does not follow on from the stored offsets is refused: False.
     """
-    async with database.transaction() as connection:
+    async with database.transaction(KEPT_PLANS) as connection:
         stored, offsets = await read_offsets(connection, topic), dict[int, int]()
         for record in records:
             if record.follows > offsets.get(record.partition, stored.get(record.partition, 0)):

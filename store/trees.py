@@ -1,5 +1,6 @@
 """The one way that a tree changes: lock it, load what some reports need, fold them, and save."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
@@ -14,6 +15,9 @@ from .database import Connection, Row
 from .nodes import ROOT_COLUMNS, read_leaf, read_root, read_source, saving
 from .statements import Bulk, Write, array_text, transpose, write
 
+_Lanes = defaultdict[tuple[int, int, str], list[int]]
+"""Seqs, by root, source and receiver."""
+
 LOCKED_COLUMNS = f"{ROOT_COLUMNS}, anabranch.clock() as now"
 
 # Always in the order of the ids, so that two writers cannot deadlock.
@@ -26,9 +30,10 @@ _SOURCES = """
     join anabranch.sources as job using (root, source)
 """
 _LEAVES = """
-    select job.* from unnest($1::bigint[], $2::bigint[], $3::text[], $4::integer[])
-        as wanted (root, source, receiver, seq)
-    join anabranch.receiver_jobs as job using (root, source, receiver, seq)
+    select job.* from unnest($1::bigint[], $2::bigint[], $3::text[], $4::text[]) as wanted (r, s, name, seqs), lateral (
+        select * from anabranch.receiver_jobs
+        where (root, source, receiver) = (r, s, name) and seq = any(seqs::integer[]) offset 0
+    ) as job
 """
 _STRAYS = """
     select * from anabranch.receiver_jobs
@@ -113,8 +118,20 @@ async def load_sources(connection: Connection, forest: Forest, jobs: Iterable[Jo
         add_sources(forest, await connection.fetch(_SOURCES, *transpose(wanted)))
 
 
-async def load_leaves(connection: Connection, forest: Forest, jobs: Iterable[tuple[int, int, str, int]]) -> None:
-    if wanted := [job for job in jobs if job not in forest.leaves]:
+async def load_leaves(connection: Connection, forest: Forest, jobs: Iterable[JobId]) -> None:
+    await _load_lanes(connection, forest, _lanes_of(forest, jobs))
+
+
+def _lanes_of(forest: Forest, jobs: Iterable[JobId]) -> _Lanes:
+    lanes: _Lanes = defaultdict(list)
+    for job in jobs:
+        if job not in forest.leaves:
+            lanes[job[:3]].append(job.seq)
+    return lanes
+
+
+async def _load_lanes(connection: Connection, forest: Forest, lanes: _Lanes) -> None:
+    if wanted := [(*lane, array_text(seqs)) for lane, seqs in lanes.items() if seqs]:
         add_leaves(forest, await connection.fetch(_LEAVES, *transpose(wanted)))
 
 
@@ -138,8 +155,9 @@ async def _load(connection: Connection, forest: Forest, reports: Sequence[Report
     grown = {number for number, root in forest.roots.items() if root.generation or root.children}
     await load_sources(connection, forest, (job for job in places if job.root in grown))
 
-    leaves: set[tuple[int, int, str, int]] = {place.parent for place in places.values() if place.above}
+    leaves = {place.parent for place in places.values() if place.above}
     leaves.update(report.id for report in reports if isinstance(report, Amendment) and report.id.receiver)
+    lanes = _lanes_of(forest, leaves)
     for report in reports:
         if isinstance(report, RootReport | Amendment) or not (source := forest.sources.get(report.place.id)):
             continue
@@ -153,9 +171,11 @@ async def _load(connection: Connection, forest: Forest, reports: Sequence[Report
                         forest, await connection.fetch(_STRAYS, root, key, detail["receivers"], messages, unsent)
                     )
         elif (highest := source.highest.get(report.receiver)) is not None:
-            seqs = (report.seq,) if isinstance(report, LeafReport) else (row[0] for row in report.rows)
-            leaves.update((root, key, report.receiver, seq) for seq in seqs if seq <= highest)
-    await load_leaves(connection, forest, leaves)
+            if isinstance(report, DoneReport):
+                lanes[root, key, report.receiver] += [row[0] for row in report.rows if row[0] <= highest]
+            elif report.seq <= highest and report.id not in forest.leaves:
+                lanes[root, key, report.receiver].append(report.seq)
+    await _load_lanes(connection, forest, lanes)
 
     if leaving := _leaving(forest, reports, places.values()):
         add_sources(forest, await connection.fetch(_UNCLOSED, [str(job) for job in leaving]))

@@ -143,7 +143,7 @@ class GroupConsumer:
             for at, window in self._windows.items():
                 self._consumer.seek(TopicPartition(*at, window.checkpoint()[0]))
             return []
-        if problems := [error for message in messages if (error := message.error())]:
+        if problems := [*filter(None, map(confluent_kafka.Message.error, messages))]:
             if any(error.fatal() for error in problems):
                 raise KafkaException(problems[0])
             log.warning("receiver %s: %s", self._receiver.name, problems[0].str())
@@ -179,7 +179,7 @@ class GroupConsumer:
                 raise KafkaException(known.error)
             start = self._floor(known.topic, known.partition)
             at, point = (known.topic, known.partition), max((known.offset, known.metadata or ""), (start, ""))
-            windows[at], self._committed[at] = Window(*point), (known.offset, known.metadata or "")
+            windows[at], self._committed[at] = Window(at, *point), (known.offset, known.metadata or "")
         consumer.assign([TopicPartition(*at, window.checkpoint()[0]) for at, window in windows.items()])
         self._windows = windows
         self._loop.call_soon_threadsafe(self.assigned.set)

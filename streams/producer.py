@@ -18,14 +18,14 @@ Failures = dict[int, str]
 
 
 class Producer:
-    def __init__(self, cluster: Cluster, timeout_seconds: float = 120) -> None:
+    def __init__(self, cluster: Cluster, timeout_seconds: float = 120, linger_ms: float = 0.5) -> None:
         self._cluster = cluster
         self._config = cluster.client_config() | {
             "acks": "all",
             "enable.idempotence": True,
             "partitioner": "murmur2_random",  # as Java producers hash
             "compression.type": "lz4",
-            "linger.ms": 0.5,
+            "linger.ms": linger_ms,
             "message.max.bytes": 8_000_000,
             "message.timeout.ms": int(timeout_seconds * 1000),
             "queue.buffering.max.messages": 0,

@@ -12,6 +12,7 @@ from .producer import Producer
 from .topics import count_partitions
 
 _POLL_SECONDS = 1.0
+_LINGER_MS = 10
 _GATHER_SECONDS = 0.025
 """A change often has others on its heels, which then share a transaction."""
 # Below the time that PostgreSQL lets the relay's transaction stay idle.
@@ -20,7 +21,7 @@ _SEND_SECONDS = 20
 
 async def relay(cluster: Cluster, database: Database, hints: Hints) -> None:
     """An entry is deleted only once Kafka has acknowledged it, so it is published once or more."""
-    producer = Producer(cluster, _SEND_SECONDS)
+    producer = Producer(cluster, _SEND_SECONDS, _LINGER_MS)
     try:
         while True:
             pulse.beat()

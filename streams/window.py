@@ -2,6 +2,8 @@
 
 from base64 import b64decode, b64encode
 from collections import deque
+from collections.abc import Iterable
+from itertools import repeat
 
 WINDOW_RECORDS = 10_000
 WINDOW_BYTES = 16_000_000
@@ -17,9 +19,10 @@ class Window:
     owner does not handle those again.
     """
 
-    __slots__ = "_inherited", "_inherited_from", "_next", "_offsets", "_open", "bytes"
+    __slots__ = "_inherited", "_inherited_from", "_next", "_offsets", "_open", "at", "bytes"
 
-    def __init__(self, start: int, metadata: str | None) -> None:
+    def __init__(self, at: tuple[str, int], start: int, metadata: str | None) -> None:
+        self.at = at
         self._offsets: deque[int] = deque()
         self._open: dict[int, int] = {}
         self._next = self._inherited_from = start
@@ -36,8 +39,8 @@ class Window:
         self.bytes += size
         return True
 
-    def settle(self, offset: int) -> None:
-        self.bytes -= self._open.pop(offset, 0)
+    def settle(self, offsets: Iterable[int]) -> None:
+        self.bytes -= sum(map(self._open.pop, offsets, repeat(0)))
 
     @property
     def load(self) -> float:

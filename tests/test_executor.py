@@ -98,14 +98,14 @@ async def test_messages_without_a_key_do_not_wait_for_each_other():
 
 
 def test_one_stuck_record_fills_the_window_at_its_stated_size():
-    window = Window(0, "")
+    window = Window(("topic", 0), 0, "")
     for offset in range(WINDOW_RECORDS):
         assert window.load < 1
         window.add(offset, 10)
         if offset:
-            window.settle(offset)
+            window.settle([offset])
     assert window.load == 1
-    window.settle(0)
+    window.settle([0])
     assert window.load == 0
     window.add(WINDOW_RECORDS, WINDOW_BYTES)
     assert window.load == 1
@@ -127,14 +127,14 @@ async def test_retries_go_ahead_of_the_backlog_and_of_their_keys_the_higher_prio
 def test_each_owner_of_a_partition_gets_exactly_the_records_that_are_not_settled(offsets, data):
     checkpoint, unsettled = (0, ""), set(offsets)
     for _ in range(4):
-        window = Window(*checkpoint)
+        window = Window(("topic", 0), *checkpoint)
         ahead = sorted(offset for offset in offsets if offset >= checkpoint[0])
         read = ahead[: data.draw(st.integers(0, len(ahead)))]
         given_out = [offset for offset in read if window.add(offset, 10)]
         assert given_out == [offset for offset in read if offset in unsettled]
         for offset in given_out:
             if data.draw(st.booleans()):
-                window.settle(offset)
+                window.settle([offset])
                 unsettled.remove(offset)
         checkpoint = window.checkpoint()
         assert all(offset >= checkpoint[0] for offset in unsettled)

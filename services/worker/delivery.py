@@ -1,11 +1,8 @@
 """One message on its way through one receiver."""
 
-from typing import Any
-
 from ...schemas.ids import JobId, nested_path
-from ...schemas.records import Content, Headers, Origin
+from ...schemas.records import ROOT, SEQ, SOURCE, Content, Headers, Origin
 from ...sdk.source import Publisher, Sources
-from ...streams.lookup import content_of
 from ...streams.window import Window
 from .lines import Task
 
@@ -21,18 +18,23 @@ class Route:
 
 
 class Delivery(Task):
-    __slots__ = "asked", "offset", "position", "record", "route", "run", "seq", "sources", "value", "window"
+    """It does not keep its Kafka record: freeing that while it is fresh in the cache saves a fifth of the work on it."""
+
+    __slots__ = "asked", "offset", "position", "route", "run", "seq", "sources", "unusual", "value", "window"
 
     def __init__(
-        self, record: Any, value: bytes | None, route: Route, seq: int, run: int, window: Window, offset: int
+        self, key: bytes | None, value: bytes | None, route: Route, seq: int, run: int, window: Window, offset: int
     ) -> None:
-        self.record, self.value, self.route, self.seq, self.run = record, value, route, seq, run
-        self.window, self.offset, self.key = window, offset, record.key()
+        self.key, self.value, self.route = key, value, route
+        self.seq, self.run = seq, run
+        self.window, self.offset = window, offset
         self.urgency = self.attempt = self.displaced = self.asked = 0
         self.alone, self.failures = False, None
         self.position: int | None = None
         """Its place in the channel, unless it came as a retry."""
         self.sources: Sources | None = None
+        self.unusual: Headers | None = None
+        """Its headers, unless they are just what our own sources write."""
 
     @property
     def origin(self) -> Origin:
@@ -44,11 +46,13 @@ class Delivery(Task):
 
     @property
     def headers(self) -> Headers:
-        return self.record.headers() or []
+        if self.unusual is not None:
+            return self.unusual
+        return [(ROOT, self.origin.root.encode()), (SOURCE, self.origin.source.encode()), (SEQ, b"%d" % self.seq)]
 
     @property
     def content(self) -> Content:
-        return content_of(self.record)
+        return Content(key=self.key, value=self.value, headers=self.headers)
 
     def open_sources(self) -> Sources:
         if self.sources is None:

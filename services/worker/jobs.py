@@ -135,5 +135,5 @@ class JobRunner:
             self.hints.wake()
 
     async def _end(self, endings: list[Ending]) -> list[bool]:
-        async with self._database.transaction() as connection:
+        async with self._database.transaction(KEPT_PLANS) as connection:
             return await leases.finish(connection, self.robot, endings)

@@ -43,7 +43,7 @@ class Outcomes(Listener[Delivery]):
         self._events: list[EncodedEvent] = []
         self._rejections: list[Rejection] = []
         self._ending: list[Sources] = []
-        self._final: list[tuple[Window, int]] = []
+        self._final: defaultdict[Window, list[int]] = defaultdict(list)
         self._flushing: asyncio.Task[None] | None = None
 
     def unwanted(self, task: Delivery) -> Stopped | None:
@@ -70,7 +70,7 @@ class Outcomes(Listener[Delivery]):
         if result is None and task.sources is None and task.position is not None:
             rows = self._done[task.route, task.run, task.attempt]
             rows.append((task.seq, stored_key(task.key), task.position, started, ended))
-            self._final.append((task.window, task.offset))
+            self._final[task.window].append(task.offset)
             if self._flushing is None:
                 self._flush_soon()
         else:
@@ -79,7 +79,7 @@ class Outcomes(Listener[Delivery]):
     def failed(self, task: Delivery, status: Status, error: BaseException, started: int, ended: int) -> None:
         if isinstance(error, Deleted):
             self.refunded(task)
-            self._final.append((task.window, task.offset))
+            self._final[task.window].append(task.offset)
             return self._flush_soon()
         detail = describe_failure(error)
         if status in ("error", "aborted") and (content := task.content).size <= COPY_BYTES:
@@ -88,7 +88,7 @@ class Outcomes(Listener[Delivery]):
 
     def rejected(self, rejection: Rejection, window: Window) -> None:
         self._rejections.append(rejection)
-        self._final.append((window, rejection.offset))
+        self._final[window].append(rejection.offset)
         self._flush_soon()
 
     async def flushed(self) -> None:
@@ -102,7 +102,7 @@ class Outcomes(Listener[Delivery]):
             self._ending.append(sources)
         self._add(task, event)
         if status != "retry":
-            self._final.append((task.window, task.offset))
+            self._final[task.window].append(task.offset)
         elif sources:  # The next attempt opens its sources afresh, and their paths hold the run.
             task.sources, task.run = None, task.run + 1
 
@@ -117,27 +117,25 @@ class Outcomes(Listener[Delivery]):
 
     async def _flush(self) -> None:
         while self._final or self._events or self._ending:
-            events, done, final, rejections, ending = (
-                self._events,
-                self._done,
-                self._final,
-                self._rejections,
-                self._ending,
-            )
-            self._events, self._done, self._final, self._rejections, self._ending = [], defaultdict(list), [], [], []
+            events, self._events = self._events, []
+            done, self._done = self._done, defaultdict(list)
+            final, self._final = self._final, defaultdict(list)
+            rejections, self._rejections = self._rejections, []
+            ending, self._ending = self._ending, []
             for (route, run, attempt), rows in done.items():
                 batch = {"type": "receiver.batch", **_address(route, run, attempt)}
                 for first in range(0, len(rows), _ROWS_PER_EVENT):
                     json = encode(batch | {"done": rows[first : first + _ROWS_PER_EVENT]})
                     events.append((route.root, json))
+            done.clear()
             sent = self._publisher.report_all(events)
             for sources in ending:
                 await sources.end()
             if rejections:
                 await persist("storing rejected records", lambda rejections=rejections: self._reject(rejections))
             await sent
-            for window, offset in final:
-                window.settle(offset)
+            for window, offsets in final.items():
+                window.settle(offsets)
             self._on_settled()
         self._flushing = None
 

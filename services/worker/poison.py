@@ -77,4 +77,4 @@ class Watch:
 
 
 def _spot(delivery: Delivery) -> Spot:
-    return delivery.record.topic(), delivery.record.partition(), delivery.offset
+    return *delivery.window.at, delivery.offset

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from ...schemas.errors import InvalidError, PermanentError, UnreachableError
-from ...schemas.records import PRIORITY, ROOT, RUN, SEQ, SOURCE, Rejection, position, read_number, read_origin
+from ...schemas.records import PRIORITY, ROOT, RUN, SEQ, SOURCE, Headers, Rejection, position, read_number, read_origin
 from ...schemas.values import explain
 from ...sdk.handles import Message
 from ...sdk.signatures import Parser
@@ -61,24 +61,43 @@ class ReceiverRunner:
         await self._consumer.run()
 
     async def _deliver(self, records: list[Any], windows: Windows, run: int) -> None:
+        deliveries = await self._read(records, windows, run)
+        if self._executor is None:
+            size, clock = self._handling.batch_size, self._publisher.clock
+            call = self._call if size is None else self._call_batch
+            self._executor = Executor(call, self._outcomes, self._registration.spec, clock, self.gate, size)
+            self._watch, self._unwatched = Watch(self._publisher.database, self._name), call
+        await self._watch.admit(deliveries, windows)
+        if self._watch.watched:
+            self._executor.call = partial(self._watch.call, self._unwatched)
+        self._executor.submit(deliveries)
+
+    async def _read(self, records: list[Any], windows: Windows, run: int) -> list[Delivery]:
+        """Empties the list, so that each record is freed as soon as it is read."""
         routes: dict[tuple[bytes | None, bytes | None], Route] = {}
         deliveries: list[Delivery] = []
         adopted: dict[tuple[int, int], dict[str, bytes | None]] | None = None
-        for record in records:
-            topic, partition, offset, value = record.topic(), record.partition(), record.offset(), record.value()
+        records.reverse()
+        while records:
+            record = records.pop()
+            topic, partition, offset = record.topic(), record.partition(), record.offset()
             window = windows[topic, partition]
             if not window.add(offset, len(record)):
                 continue
+            given: Headers = record.headers() or []
             try:
-                headers: dict[str, bytes | None] = dict(record.headers() or ())
+                headers = dict(given)
                 if ROOT not in headers and topic == self._channel_topic:
-                    adopted = await self._adopt(records) if adopted is None else adopted
+                    adopted = await self._adopt([record, *reversed(records)]) if adopted is None else adopted
                     headers = adopted.get((partition, offset), headers)
                 origin = headers.get(ROOT), headers.get(SOURCE)
                 route = routes.get(origin)
                 if route is None:
                     route = routes[origin] = Route(read_origin(*origin), self._name, self._publisher)
-                delivery = Delivery(record, value, route, read_number(SEQ, headers.get(SEQ)), run, window, offset)
+                seq = read_number(SEQ, written := headers.get(SEQ))
+                delivery = Delivery(record.key(), record.value(), route, seq, run, window, offset)
+                if len(given) != 3 or given[0][0] != ROOT or given[2][0] != SEQ or written != b"%d" % seq:
+                    delivery.unusual = given
                 if topic == self._channel_topic:
                     delivery.position = position(partition, offset)
                 else:
@@ -90,15 +109,7 @@ class ReceiverRunner:
                 self._outcomes.rejected(Rejection(topic, partition, offset, content_of(record), str(error)), window)
             else:
                 deliveries.append(delivery)
-        if self._executor is None:
-            size, clock = self._handling.batch_size, self._publisher.clock
-            call = self._call if size is None else self._call_batch
-            self._executor = Executor(call, self._outcomes, self._registration.spec, clock, self.gate, size)
-            self._watch, self._unwatched = Watch(self._publisher.database, self._name), call
-        await self._watch.admit(deliveries, windows)
-        if self._watch.watched:
-            self._executor.call = partial(self._watch.call, self._unwatched)
-        self._executor.submit(deliveries)
+        return deliveries
 
     async def _note_gaps(self, firsts: dict[tuple[str, int], int]) -> bool:
         try:
