@@ -107,7 +107,7 @@ migrate: {}
 #     image: people:1.0            # default: Anabranch's own
 #     app: people:app
 #     groups: [finance]
-#     jobs: 64
+#     jobs: 200
 #     autoscaling:                 # needs `keda`; each number is the work that one pod should have waiting
 #       maxReplicas: 4
 #       receivers: {crm: 1000}

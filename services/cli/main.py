@@ -169,7 +169,7 @@ def worker(
     app: Annotated[str, typer.Argument(help=APP_HELP)],
     name: Annotated[str | None, typer.Option(help="The robot's name. [default: host and process id]")] = None,
     group: Annotated[list[str] | None, typer.Option(help="A group that it belongs to; may be repeated.")] = None,
-    slots: Annotated[int, typer.Option("--jobs", min=1, max=10_000, help="How many main jobs it runs at once.")] = 64,
+    slots: Annotated[int, typer.Option("--jobs", min=1, max=10_000, help="How many main jobs it runs at once.")] = 200,
 ) -> None:
     """Run an app's flows, receivers and pipelines."""
     from ...schemas.settings import Settings
