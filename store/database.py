@@ -133,13 +133,16 @@ class Hints:
     def wake(self, *_: object) -> None:
         self._event.set()
 
-    async def wait(self, seconds: float) -> None:
+    async def wait(self, seconds: float, gather: float = 0) -> None:
+        """With `gather` it waits so much longer, and the hints that come meanwhile count as the same one."""
         if not self._event.is_set():
             timer = asyncio.get_running_loop().call_later(seconds, self.wake)
             try:
                 await self._event.wait()
             finally:
                 timer.cancel()
+        if gather:
+            await asyncio.sleep(gather)
         self._event.clear()
 
     async def listen(self) -> None:

@@ -18,7 +18,8 @@ Failures = dict[int, str]
 
 
 class Producer:
-    def __init__(self, cluster: Cluster, timeout_seconds: float = 120, linger_ms: float = 0.5) -> None:
+    def __init__(self, cluster: Cluster, timeout_seconds: float = 120, linger_ms: float = 0) -> None:
+        """Callers that send together share a batch as it is. `linger_ms` makes larger ones, where time is no object."""
         self._cluster = cluster
         self._config = cluster.client_config() | {
             "acks": "all",

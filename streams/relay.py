@@ -12,8 +12,8 @@ from .producer import Producer
 from .topics import count_partitions
 
 _POLL_SECONDS = 1.0
-_LINGER_MS = 10
-_GATHER_SECONDS = 0.025
+_LINGER_MS = 5
+_GATHER_SECONDS = 0.02
 """A change often has others on its heels, which then share a transaction."""
 # Below the time that PostgreSQL lets the relay's transaction stay idle.
 _SEND_SECONDS = 20
@@ -29,8 +29,7 @@ async def relay(cluster: Cluster, database: Database, hints: Hints) -> None:
                 if entries:
                     await _publish(cluster, producer, entries)
             if not outbox.may_have_left_some(entries):
-                await asyncio.sleep(_GATHER_SECONDS if entries else 0)
-                await hints.wait(_POLL_SECONDS)
+                await hints.wait(_POLL_SECONDS, gather=_GATHER_SECONDS)
     finally:
         producer.close()
 

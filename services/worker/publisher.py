@@ -23,7 +23,7 @@ class KafkaPublisher:
     def __init__(self, cluster: Cluster, database: Database, clock: Clock) -> None:
         self.loop, self.cluster, self.database, self.clock = asyncio.get_running_loop(), cluster, database, clock
         # Two producers, so that a channel in trouble does not hold back every other one's outcomes.
-        self._data, self._events = Producer(cluster), Producer(cluster, linger_ms=0)
+        self._data, self._events = Producer(cluster), Producer(cluster)
         self._reporter = Reporter(cluster, self._events)
         self._lookups = Batcher[str, list[str]](self._look_up)
         self.report_all = Batcher[Sequence[EncodedEvent], None](self._report)
