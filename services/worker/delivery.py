@@ -18,7 +18,7 @@ class Route:
 
 
 class Delivery(Task):
-    """It does not keep its Kafka record: freeing that while it is fresh in the cache saves a fifth of the work on it."""
+    """It does not keep its Kafka record: freeing that while it is fresh in the cache saves a fifth of the work."""
 
     __slots__ = "asked", "offset", "position", "route", "run", "seq", "sources", "unusual", "value", "window"
 
