@@ -51,7 +51,9 @@ _QUERIES = [
         ) as waiting""",
     f"select count(*) as outbox_entries, {_age('min(created)')} as outbox_age_seconds from anabranch.outbox",
     f"""select {_age("(select min(due) from anabranch.triggers where type = 'time')")} as trigger_lateness_seconds,
-            (select count(*) from anabranch.triggers where due is not null and fault is not null) as triggers_faulty""",
+            (select count(*) from anabranch.triggers where due is not null and (fault is not null
+                or flow <> '' and flow not in (select name from anabranch.flows)
+                or queue not in (select name from anabranch.queues) and queue is not null)) as triggers_faulty""",
 ]
 _SERVICES = f"""
     select (select {_age("seen")} from anabranch.trigger_presence) as triggers_silent_seconds,

@@ -1,6 +1,8 @@
 """Finding triggers for a caller, and describing them with their health."""
 
 from collections.abc import Collection, Sequence
+from datetime import date
+from typing import NamedTuple
 
 from ..schemas.access import Caller
 from ..schemas.calendars import WorkDays
@@ -57,12 +59,27 @@ async def list_triggers(database: Database, caller: Caller, query: TriggerQuery)
     return await describe(database, [read_trigger(row) for row in await database.search(_LIST, *wanted)])
 
 
-async def describe(source: Database | Connection, triggers: Sequence[Stored]) -> list[Trigger]:
+async def faults(database: Database, caller: Caller) -> dict[str, str]:
+    """The cause for each enabled trigger that is faulty. It is much quicker than describing them all."""
+    rows = await database.search(_LIST, caller.name, "", caller.scope, None, None, None)
+    enabled = [trigger for trigger in map(read_trigger, rows) if trigger.spec.enabled]
+    return {each.trigger.name: each.cause for each in await _examine(database, enabled) if each.cause}
+
+
+class _Health(NamedTuple):
+    trigger: Stored
+    calendar: WorkDays | None
+    today: date
+    cause: str | None
+    unserved: bool
+
+
+async def _examine(source: Database | Connection, triggers: Sequence[Stored]) -> list[_Health]:
     """Health is worked out as it is read, so it is right the moment that its cause comes or goes."""
     active = await targets_of(source, [each.spec for each in triggers])
     calendars = await calendars_of(source, (each.row for each in triggers))
     [around] = await source.fetch(_SURROUNDINGS, list({each.row["queue"] for each in triggers} - {None}))
-    described: list[Trigger] = []
+    found: list[_Health] = []
     for trigger in triggers:
         spec, row, calendar = trigger.spec, trigger.row, calendars.get(trigger.spec.calendar)
         today = local(spec.timezone, around["now"] // SECOND).date()
@@ -72,9 +89,17 @@ async def describe(source: Database | Connection, triggers: Sequence[Stored]) ->
             or (calendar and calendar.fault(today))
             or (row["fault"] and row["fault"].decode())
         )
+        found.append(_Health(trigger, calendar, today, cause or None, around["unserved"]))
+    return found
+
+
+async def describe(source: Database | Connection, triggers: Sequence[Stored]) -> list[Trigger]:
+    described: list[Trigger] = []
+    for trigger, calendar, today, cause, unserved in await _examine(source, triggers):
+        spec, row = trigger.spec, trigger.row
         next_at = _next_firing(trigger, calendar)
         warnings = [calendar and calendar.warning(today)]
-        if spec.enabled and around["unserved"]:
+        if spec.enabled and unserved:
             warnings.append("no trigger service is running")
         if spec.enabled and isinstance(spec, TimeTrigger) and next_at is None:
             warnings.append(f"its rule has no more moments{' within its calendar' if calendar else ''}")
@@ -83,7 +108,7 @@ async def describe(source: Database | Connection, triggers: Sequence[Stored]) ->
                 name=trigger.name,
                 rule=spec.in_words(),
                 health="faulty" if cause else "ok",
-                cause=cause or None,
+                cause=cause,
                 warnings=[each for each in warnings if each],
                 next_firing=None if next_at is None else local(spec.timezone, next_at),
                 flow_version=row["flow_version"],

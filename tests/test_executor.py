@@ -14,6 +14,7 @@ from anabranch.services.worker.clock import Clock
 from anabranch.services.worker.executor import Executor, Listener
 from anabranch.services.worker.gate import Gate
 from anabranch.services.worker.lines import Task
+from anabranch.services.worker.threads import Stopped
 from anabranch.streams.window import WINDOW_BYTES, WINDOW_RECORDS, Window
 
 
@@ -156,3 +157,30 @@ async def test_no_handler_starts_while_its_partition_may_be_another_workers():
     await until(lambda: recorder.ended == [0, 1, 2, 3])
     assert attempts == [1] * 4
     await executor.stop(0)
+
+
+async def test_each_task_of_a_stopped_batch_ends_with_its_own_reason():
+    reasons, ended, begun = {}, {}, asyncio.Event()
+
+    class Reasons(Listener):
+        def unwanted(self, task):
+            return reasons.get(task)
+
+        def failed(self, task, status, error, *_):
+            ended[task] = status, error
+
+    async def handle(tasks):
+        begun.set()
+        await asyncio.Event().wait()
+
+    executor, tasks = (
+        Executor(handle, Reasons(), ReceiverSpec(channel="c"), Clock(), Gate(), 2),
+        [Task(None), Task(None)],
+    )
+    executor.submit(tasks)
+    await begun.wait()
+    reasons |= {task: Stopped(why) for task, why in zip(tasks, ["aborted", "revoked"], strict=True)}
+    executor.stop_unwanted()
+    await until(lambda: len(ended) == 2)
+    await executor.stop(0)
+    assert ended == {task: ("aborted", reason) for task, reason in reasons.items()}

@@ -7,17 +7,11 @@ import pytest
 from support.system import move_clock, until
 
 from anabranch.schemas.access import PLATFORM
-from anabranch.schemas.flows import ReceiverSpec
 from anabranch.schemas.paging import Paging
 from anabranch.schemas.pipelines import PipelineSpec, StepSpec
 from anabranch.sdk import App
 from anabranch.services.worker.batches import Batch
-from anabranch.services.worker.clock import Clock
-from anabranch.services.worker.executor import Executor, Listener
-from anabranch.services.worker.gate import Gate
-from anabranch.services.worker.lines import Task
 from anabranch.services.worker.pipelines import PipelineRunner
-from anabranch.services.worker.threads import Stopped
 from anabranch.store import pipelines, task_batches, task_intake, task_views
 from anabranch.store.task_batches import Load
 from anabranch.store.task_outcomes import Ended, Progress
@@ -217,33 +211,6 @@ async def test_the_tree_of_a_worker_that_is_lost_while_it_publishes_ends_with_it
     sender.publisher.acknowledged.set_result({})
     await call
     assert (status, await bench.claim()) == ("aborted", ["1a"])
-
-
-async def test_each_task_of_a_stopped_batch_ends_with_its_own_reason():
-    reasons, ended, begun = {}, {}, asyncio.Event()
-
-    class Reasons(Listener):
-        def unwanted(self, task):
-            return reasons.get(task)
-
-        def failed(self, task, status, error, *_):
-            ended[task] = status, error
-
-    async def handle(tasks):
-        begun.set()
-        await asyncio.Event().wait()
-
-    executor, tasks = (
-        Executor(handle, Reasons(), ReceiverSpec(channel="c"), Clock(), Gate(), 2),
-        [Task(None), Task(None)],
-    )
-    executor.submit(tasks)
-    await begun.wait()
-    reasons |= {task: Stopped(why) for task, why in zip(tasks, ["aborted", "revoked"], strict=True)}
-    executor.stop_unwanted()
-    await until(lambda: len(ended) == 2)
-    await executor.stop(0)
-    assert ended == {task: ("aborted", reason) for task, reason in reasons.items()}
 
 
 async def test_a_task_that_is_tried_again_takes_along_none_that_its_first_batch_still_holds(bench):

@@ -175,6 +175,7 @@ async def test_six_robots_get_three_jobs_more_and_drain_the_queue(bare):
     await client.add_resources("orders", [{"value": n} for n in range(30, 78)])
     await until(lambda: has("running", 6))
     assert await job_counts() == [3, 3]
+    assert len(await bare.jobs(flow="drain", launch="queue")) == 6
     assert len({job.robot for job in await bare.jobs(flow="drain")}) == 6
 
     bare.open_gate("orders")

@@ -214,6 +214,7 @@ async def test_rows_that_commit_out_of_order_each_start_one_job(own, shop):
     await connection.execute('insert into "Or ders" select from generate_series(1, 450)')
     await fired(own, "row", 453)
     rows = await params_of(own, "row")
+    assert {job.launch for job in await own.jobs(flow="row")} == {"activator"}
     assert [row["id"] for row in rows] == [5, 4, 2, *range(6, 456)]
     assert rows[0] == {"id": 5, "no;te": "quick", "source": 1.5}
 

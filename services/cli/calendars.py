@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .queue_options import given
-from .remote import AsJson, asynchronous, connect, group, print_json, print_table, printable
+from .remote import AsJson, asynchronous, connect, given, group, print_json, print_table, printable
 
 if TYPE_CHECKING:
     from ...schemas.calendars import Calendar

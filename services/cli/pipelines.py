@@ -8,8 +8,7 @@ from typing import Annotated, Literal
 import typer
 
 from ...schemas.errors import InvalidError, TooLargeError
-from .queue_options import given
-from .remote import AsJson, asynchronous, connect, first, group, print_json, print_table, printable
+from .remote import AsJson, asynchronous, connect, first, given, group, print_json, print_table, printable
 
 commands = group("Register tasks, and look after pipelines.")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -14,19 +14,6 @@ if TYPE_CHECKING:
 Status = Annotated[str | None, typer.Option(help="new, in_progress, processed or error.")]
 Tags = Annotated[list[str] | None, typer.Option(help="Any of them matches; may be repeated.")]
 Ids = Annotated[list[str], typer.Argument(help="Ids of resources.")]
-
-
-def given(**options: Any) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
-
-
-def parse_json(text: str, option: str) -> Any:
-    import json
-
-    from ...schemas.json_text import check_json
-
-    check_json(text.encode(errors="surrogateescape"), option)
-    return json.loads(text)
 
 
 def print_resources(reply: object, resources: Iterable["Resource"], *, as_json: bool) -> None:

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from .queue_options import Status, Tags, given, parse_json, print_resources
-from .remote import AsJson, asynchronous, connect, print_json
+from .queue_options import Status, Tags, print_resources
+from .remote import AsJson, asynchronous, connect, given, parse_json, print_json
 
 commands = typer.Typer()
 

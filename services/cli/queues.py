@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from . import queue_files, queue_takes
-from .queue_options import Ids, Status, Tags, given, parse_json, print_resources
-from .remote import AsJson, asynchronous, connect, group, print_json, print_table
+from .queue_options import Ids, Status, Tags, print_resources
+from .remote import AsJson, asynchronous, connect, given, group, parse_json, print_json, print_table
 from .sharing import sharing_commands
 
 commands = group("Manage resource queues.")

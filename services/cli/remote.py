@@ -76,3 +76,16 @@ def _cell(value: Any) -> str:
         return f"{value:.3f}"
     text = "" if value is None else printable(", ".join(value) if hasattr(value, "append") else value)
     return text if len(text) <= 160 else f"{text[:159]}…"
+
+
+def given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def parse_json(text: str, option: str) -> Any:
+    import json
+
+    from ...schemas.json_text import check_json
+
+    check_json(text.encode(errors="surrogateescape"), option)
+    return json.loads(text)

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from .queue_options import given, parse_json
-from .remote import AsJson, asynchronous, connect, first, group, print_json, print_table, printable
+from .remote import AsJson, asynchronous, connect, first, given, group, parse_json, print_json, print_table, printable
 from .sharing import sharing_commands
 
 if TYPE_CHECKING:

@@ -9,11 +9,9 @@ from ...schemas.paging import Page, Paging
 Item = TypeVar("Item")
 
 
-async def whole(
-    route: Callable[..., Awaitable[Page[Item]]], *arguments: object, query: type[Paging] = Paging
-) -> list[Item]:
-    """Calls a route with the arguments and then a `query`, page after page."""
-    pages = [await route(*arguments, query(limit=PAGE_ITEMS))]
+async def whole(route: Callable[..., Awaitable[Page[Item]]], *arguments: object) -> list[Item]:
+    """Calls a route with the arguments and then a `Paging`, page after page."""
+    pages = [await route(*arguments, Paging(limit=PAGE_ITEMS))]
     while cursor := pages[-1].next:
-        pages.append(await route(*arguments, query(limit=PAGE_ITEMS, cursor=cursor)))
+        pages.append(await route(*arguments, Paging(limit=PAGE_ITEMS, cursor=cursor)))
     return [item for page in pages for item in page.items]

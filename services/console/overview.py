@@ -10,10 +10,9 @@ from ...schemas.access import Caller
 from ...schemas.flows import Receiver
 from ...schemas.jobs import JobQuery
 from ...schemas.paging import Paging
-from ...schemas.triggers import TriggerQuery
 from ...schemas.values import to_time
-from ...store import activity
-from ..api import calendars, controls, jobs, pipelines, registry, triggers
+from ...store import activity, triggers
+from ..api import calendars, controls, jobs, pipelines, registry
 from ..api.callers import Reader
 from ..api.state import ApiState, State
 from .lists import whole
@@ -81,9 +80,8 @@ async def _concerns(state: ApiState, caller: Caller, receivers: list[Receiver]) 
                 yield Concern(
                     "Blocked key", f"{pipeline.name}: {each.key}", each.task.error, f"/pipelines/{pipeline.name}"
                 )
-    for trigger in await whole(triggers.list_triggers, state, caller, query=TriggerQuery):
-        if trigger.cause and trigger.enabled:
-            yield Concern("Faulty trigger", trigger.name, trigger.cause, f"/triggers/{trigger.name}")
+    for name, cause in (await triggers.faults(state.database, caller)).items():
+        yield Concern("Faulty trigger", name, cause, f"/triggers/{name}")
     for calendar in await whole(calendars.list_calendars, state, caller):
         for warning in calendar.warnings:
             yield Concern("Calendar", calendar.name, warning, f"/calendars/{calendar.name}", severe=False)

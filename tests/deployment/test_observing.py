@@ -122,6 +122,7 @@ async def test_the_outbox_ages_and_a_trigger_grows_late_while_no_service_runs(se
         assert (await ages())[1] == 0
         await move_clock(database, 3 * 3600)
         assert [round(seconds / 3600) for seconds in await ages()] == [3, 2]
+        assert (await readings.read(database))["triggers_faulty"][0][1] == 1, "its flow does not exist"
 
 
 def test_the_guide_lists_every_gauge():
