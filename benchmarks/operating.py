@@ -3,10 +3,8 @@
 import argparse
 import asyncio
 import os
-import statistics
 import tempfile
 import time
-from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -14,7 +12,7 @@ from typing import Any
 import aiohttp
 import asyncpg
 import uvloop
-from ours import settle
+from ours import milliseconds, settle
 
 from anabranch.sdk import Client, JobInfo
 from anabranch.services.local.deployment import Deployment, deploy
@@ -26,15 +24,6 @@ async def run(client: Client, trees: int, **params: Any) -> list[JobInfo]:
         jobs = await asyncio.gather(*(client.start("fan-out", params) for _ in range(min(trees - first, 200))))
         ended += await asyncio.gather(*(client.wait(job.id) for job in jobs))
     return ended
-
-
-async def milliseconds(call: Callable[[], Awaitable[object]], times: int = 5) -> float:
-    samples = []
-    for _ in range(times):
-        began = time.perf_counter()
-        await call()
-        samples.append(time.perf_counter() - began)
-    return statistics.median(samples) * 1000
 
 
 async def time_lists(client: Client, token: str, database: str, subjobs: int) -> None:
@@ -112,13 +101,16 @@ async def time_controls(client: Client, folder: Path, backlog: int) -> None:
     wanted = {"root_id": job.id, "kind": "receiver"}
     deleting = await milliseconds(lambda: client.bulk("delete", filter=wanted, count=backlog), 1)
     print(f"Delete of them, by filter: {deleting / 1000:.1f} s")
+    await client.change_receiver("laggard", paused=False)
+    await asyncio.sleep(backlog / 5000)  # The worker drops their messages.
 
 
 async def measure(deployment: Deployment, folder: Path, subjobs: int) -> None:
     url, token, _, database = deployment.variables.values()
     async with Client(url, token) as client:
         await time_lists(client, token, database, subjobs)
-        await time_controls(client, folder, subjobs // 50)
+        for backlog in subjobs // 500, subjobs // 50:
+            await time_controls(client, folder, backlog)
 
 
 def main() -> None:

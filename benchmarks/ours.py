@@ -3,6 +3,7 @@
 import asyncio
 import statistics
 import time
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 
 import asyncpg
@@ -74,3 +75,19 @@ async def idle_latency(client: Client, samples: int = 40) -> float:
         await asyncio.sleep(0.05)
         times.append(await _run_trees(client, 1, 1, 1))
     return statistics.median(times) * 1000
+
+
+async def one_tree(client: Client, messages: int, **params: object) -> int:
+    job = await client.wait((await client.start("fan-out", {"sources": 1, "messages": messages, **params})).id)
+    if job.status != "done":
+        raise RuntimeError(f"a tree ended wrong: {job}")
+    return job.counts["done"] - 1
+
+
+async def milliseconds(call: Callable[[], Awaitable[object]], times: int = 5) -> float:
+    samples = []
+    for _ in range(times):
+        began = time.perf_counter()
+        await call()
+        samples.append(time.perf_counter() - began)
+    return statistics.median(samples) * 1000

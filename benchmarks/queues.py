@@ -9,6 +9,7 @@ import time
 from typing import Any
 
 import asyncpg
+import costs
 import peer_pgqueuer
 import uvloop
 from peer_pgqueuer import BATCH, ENQUEUE_BATCH, WORKERS
@@ -51,8 +52,9 @@ async def work(queue: str, takers: int) -> None:
         await client.queues()
         print("ready", flush=True)
         if sys.stdin.readline():
+            began = time.process_time()
             await asyncio.gather(*(drain() for _ in range(takers)))
-            print("done", flush=True)
+            print(time.process_time() - began, flush=True)
 
 
 async def drained_per_second(client: Client, deployment: Deployment, size: int, takers: int) -> float:
@@ -68,12 +70,16 @@ async def drained_per_second(client: Client, deployment: Deployment, size: int, 
     ]
     for worker in workers:
         await worker.stdout.readline()
-    began = time.perf_counter()
-    for worker in workers:
-        worker.stdin.write(b"go\n")
-    for worker in workers:
-        await worker.stdout.readline()
-    seconds = time.perf_counter() - began
+
+    async def drain() -> float:
+        began = time.perf_counter()
+        for worker in workers:
+            worker.stdin.write(b"go\n")
+        spent = [float(await worker.stdout.readline()) for worker in workers]
+        print(f"CPU µs for each resource: takers {sum(spent) * 1e6 / size:.1f}")
+        return time.perf_counter() - began
+
+    seconds = await costs.report(deployment, "  and", drain(), size / 1e6)
     for worker in workers:
         await worker.wait()
     if (counts := (await client.queue(queue)).counts)["processed"] != size:

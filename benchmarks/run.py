@@ -6,6 +6,7 @@ import statistics
 from collections import defaultdict
 from pathlib import Path
 
+import chart
 import floor
 import ours
 import peer_pgqueuer
@@ -15,11 +16,11 @@ import uvloop
 from anabranch.sdk import Client
 from anabranch.services.local.deployment import Deployment, deploy
 
-OURS = "Anabranch"
+OURS, BARE = "Anabranch", "The bare loop"
 TITLES = {"wide": "Wide fan-out, subjobs/s", "small": "Small trees, trees/s", "latency": "One small tree when idle, ms"}
 
 
-async def compare(deployment: Deployment, size: int, rounds: int, peers: list[str]) -> None:
+async def compare(deployment: Deployment, size: int, rounds: int, peers: list[str], svg: Path | None) -> None:
     url, token, kafka, database = deployment.variables.values()
     figures = {work: defaultdict(list) for work in TITLES}
     waiting = []
@@ -40,7 +41,7 @@ async def compare(deployment: Deployment, size: int, rounds: int, peers: list[st
                 "PgQueuer (flat), enqueue and drain": {"wide": whole},
                 "PgQueuer (flat), drain alone": {"wide": drain},
             }
-            found["The bare loop"] = {"wide": await floor.subjobs_per_second(kafka, database, size)}
+            found[BARE] = {"wide": await floor.subjobs_per_second(kafka, database, size)}
             for peer in peers:
                 found[peer] = await asyncio.to_thread(tree_peers.run, deployment, peer)
             for name, each in found.items():
@@ -54,6 +55,12 @@ async def compare(deployment: Deployment, size: int, rounds: int, peers: list[st
             ratios = [mine / theirs for mine, theirs in zip(figures[work][OURS], each, strict=True)]
             by_round = " ".join(f"{ratio:.2f}" for ratio in ratios)
             print(f"{name:38}{statistics.median(each):10,.1f}{statistics.median(ratios):13.2f}   {by_round}")
+    if svg:
+        medians = {
+            title: {name: statistics.median(each) for name, each in figures[work].items() if name != BARE}
+            for work, title in TITLES.items()
+        }
+        svg.write_text(chart.draw(medians, OURS))
     rate = statistics.median(waiting)
     print(f"\nHandlers that wait 20 ms, 500 at once, on 1,000 keys: {rate:,.0f}/s, {rate / 25_000:.0%} of the limit")
 
@@ -63,11 +70,12 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=300_000, help="our subjobs per round")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--peers", nargs="*", default=list(tree_peers.PEERS), choices=list(tree_peers.PEERS))
+    parser.add_argument("--chart", type=Path, help="an SVG file to draw the medians in")
     arguments = parser.parse_args()
     if arguments.peers:
         tree_peers.install()
     with deploy(None, str(Path(__file__).with_name("fan_out_app.py")), quiet=True) as deployment:
-        uvloop.run(compare(deployment, arguments.size, arguments.rounds, arguments.peers))
+        uvloop.run(compare(deployment, arguments.size, arguments.rounds, arguments.peers, arguments.chart))
 
 
 if __name__ == "__main__":

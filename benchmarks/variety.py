@@ -1,16 +1,14 @@
-"""Times other shapes of work and other ways in, each at one size and at ten times it; and what the services cost."""
+"""Times other shapes of work and other ways in, each at one size and at ten times it."""
 
 import argparse
 import asyncio
+import os
 import subprocess
 import time
-from collections import Counter
-from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 
 import ours
-import psutil
 import uvloop
 from confluent_kafka import Producer
 from pydantic_core import to_json
@@ -18,13 +16,6 @@ from workload import payload
 
 from anabranch.sdk import Client
 from anabranch.services.local.deployment import COMMAND, Deployment, deploy
-
-
-async def one_tree(client: Client, messages: int, **params: object) -> int:
-    job = await client.wait((await client.start("fan-out", {"sources": 1, "messages": messages, **params})).id)
-    if job.status != "done":
-        raise RuntimeError(f"a tree ended wrong: {job}")
-    return job.counts["done"] - 1
 
 
 def ending(root: str, channel: str, messages: int) -> list[dict[str, object]]:
@@ -56,55 +47,46 @@ async def raw_events(client: Client, kafka: str, messages: int) -> int:
     return (await client.wait(root)).counts["done"] - 1
 
 
-def usage(deployment: Deployment) -> tuple[Counter[str], Counter[str]]:
-    """Each process's CPU seconds, with its children's, and its resident megabytes."""
-    seconds, memory = Counter(), Counter()
-    for child in deployment.processes.children:
-        parent = psutil.Process(child.process.pid)
-        memory[child.name] = parent.memory_info().rss / 1e6
-        seconds[child.name] = sum(parent.cpu_times()[:4]) + sum(sum(each.cpu_times()[:2]) for each in parent.children())
-    return seconds, memory
+async def single_starts(client: Client, trees: int) -> int:
+    """A request for each tree and another for its end, from 100 callers."""
+
+    async def caller() -> None:
+        for _ in range(max(trees // 100, 1)):
+            await ours.one_tree(client, 1, channel="async")
+
+    await asyncio.gather(*(caller() for _ in range(100)))
+    return max(trees // 100, 1) * 100
 
 
-async def costs(deployment: Deployment, title: str, work: Callable[[], Awaitable[float]], unit: str) -> None:
-    """`work` returns what to divide the CPU seconds by."""
-    before, task, peaks = usage(deployment)[0], asyncio.ensure_future(work()), Counter()
-    while not (await asyncio.wait([task], timeout=1))[0]:
-        peaks |= usage(deployment)[1]
-    spent = usage(deployment)[0]
-    print(
-        f"{title}, {unit}: " + ", ".join(f"{name} {(spent[name] - before[name]) / task.result():.1f}" for name in spent)
-    )
-    print(
-        "  and MB at most: " + ", ".join(f"{name} {size:.0f}" for name, size in peaks.items() if name != "PostgreSQL")
+async def command(deployment: Deployment, *arguments: str, given: bytes = b"") -> None:
+    environment = os.environ | deployment.variables
+    await asyncio.to_thread(
+        subprocess.run, [*COMMAND, *arguments], input=given, env=environment, check=True, stdout=subprocess.DEVNULL
     )
 
 
-async def sizing(deployment: Deployment, size: int) -> None:
-    url, token, _, database = deployment.variables.values()
+async def add_file(deployment: Deployment, rows: int) -> int:
+    file = deployment.folder / "rows.csv"
+    file.write_text("id,name,amount\n" + "".join("{id},{name},{amount}\n".format(**payload(n)) for n in range(rows)))
+    await command(deployment, "queues", "add", f"rows-{rows}", str(file))
+    return rows
 
-    async def huge_tree() -> float:
-        began, subjobs = time.perf_counter(), await one_tree(client, size // 3)
-        print(f"One tree of {subjobs:,}: {subjobs / (time.perf_counter() - began):,.0f}/s")
-        await ours.settle(database)
-        return subjobs / 1e6
 
-    async def small_trees() -> float:
-        await ours.small_trees(client, size // 300)
-        return size // 300 / 1e6
+async def export_file(deployment: Deployment, rows: int) -> int:
+    await command(deployment, "queues", "export", f"rows-{rows}")
+    return rows
 
-    async with Client(url, token) as client:
-        await one_tree(client, 10_000)
-        await asyncio.sleep(10)
-        await costs(deployment, "Idle", partial(asyncio.sleep, 20, 20 / 100), "% of a core")
-        await costs(deployment, "A subjob", huge_tree, "CPU µs")
-        await costs(deployment, "A small tree", small_trees, "CPU µs")
+
+async def add_tasks(deployment: Deployment, tasks: int) -> int:
+    lines = b"".join(to_json({"key": n, "params": payload(n)}) + b"\n" for n in range(tasks))
+    await command(deployment, "pipelines", "add", "waiting", "-", given=lines)
+    return tasks
 
 
 async def shapes(deployment: Deployment, size: int) -> None:
     url, token, kafka, database = deployment.variables.values()
     async with Client(url, token) as client:
-        tree = partial(one_tree, client)
+        tree = partial(ours.one_tree, client)
         cases = {
             name: (partial(tree, channel=channel), size)
             for name, channel in [
@@ -118,7 +100,13 @@ async def shapes(deployment: Deployment, size: int) -> None:
         cases["50 receivers"] = partial(tree, channel="many"), size // 25
         cases["Published over HTTP"] = partial(over_http, client), size
         cases["Raw Kafka, an event per record"] = partial(raw_events, client, kafka), size
-        print(f"{'Subjobs per second':34}{'small':>10}{'10 times':>10}")
+        cases["Trees, a request each"] = partial(single_starts, client), size // 10
+        cases["`queues add` of a CSV file"] = partial(add_file, deployment), size
+        cases["`queues export`"] = partial(export_file, deployment), size
+        cases["`pipelines add`"] = partial(add_tasks, deployment), size
+        for rows in 10, size, size * 10:
+            await client.put_queue(f"rows-{rows}")
+        print(f"{'Per second':34}{'small':>10}{'10 times':>10}")
         for name, (case, messages) in cases.items():
             await case(10)
             rates = []
@@ -127,20 +115,17 @@ async def shapes(deployment: Deployment, size: int) -> None:
                 began = time.perf_counter()
                 rates.append(await case(count) / (time.perf_counter() - began))
             print(f"{name:34}" + "".join(f"{rate:10,.0f}" for rate in rates), flush=True)
+        start = "jobs", "start", "fan-out", "sources=1", "messages=1", "--wait"
+        for arguments in ("--help",), ("jobs", "list"), start:
+            took = await ours.milliseconds(partial(command, deployment, *arguments))
+            print(f"anabranch {' '.join(arguments)}: {took:.0f} ms")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=int, default=5000, help="messages in a small run")
-    parser.add_argument("--huge", type=int, default=3_000_000, help="subjobs in the one large tree")
-    arguments = parser.parse_args()
-    began = time.perf_counter()
-    subprocess.run([*COMMAND, "--help"], check=True, stdout=subprocess.DEVNULL)
-    print(f"anabranch --help: {(time.perf_counter() - began) * 1000:.0f} ms")
-    for app, measure, size in ("variety_app.py", shapes, arguments.size), ("fan_out_app.py", sizing, arguments.huge):
-        if size:
-            with deploy(None, str(Path(__file__).with_name(app)), quiet=True) as deployment:
-                uvloop.run(measure(deployment, size))
+    parser.add_argument("--size", type=int, default=10_000, help="messages in a small run")
+    with deploy(None, str(Path(__file__).with_name("variety_app.py")), quiet=True) as deployment:
+        uvloop.run(shapes(deployment, parser.parse_args().size))
 
 
 if __name__ == "__main__":

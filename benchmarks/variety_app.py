@@ -53,3 +53,8 @@ async def fails(message: Message) -> None:
 
 for number in range(50):
     app.receiver(f"many-{number}", channel="many")(nothing)
+
+
+@app.pipeline("waiting", manual=True).step()
+def step(params: object) -> None:
+    pass
