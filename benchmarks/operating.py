@@ -81,36 +81,32 @@ async def time_lists(client: Client, token: str, database: str, subjobs: int) ->
             print(f"{page:90}{await milliseconds(lambda page=page: load(page)):8.1f}")
 
 
-async def time_controls(client: Client, folder: Path, backlog: int) -> None:
-    job = await client.start("fan-out", {"sources": 1, "messages": backlog, "channel": "backlog"})
-    while (
-        "laggard" not in (job := await client.job(job.id, wait=0.2)).receivers or not job.receivers["laggard"].expected
-    ):
+async def time_controls(client: Client, folder: Path, name: str, backlog: int) -> None:
+    job = await client.start("fan-out", {"sources": 1, "messages": backlog, "channel": name})
+    while name not in (job := await client.job(job.id, wait=0.2)).receivers or not job.receivers[name].expected:
         pass
     began = time.time()
     await client.abort(job.id)
-    while (await client.job(job.id)).receivers["laggard"].finished < backlog:
+    while (await client.job(job.id)).receivers[name].finished < backlog:
         await asyncio.sleep(0.1)
     stopped = max(map(float, (folder / "last-call").read_text().split())) - began
     recorded = time.time() - began
     print(
         f"Abort of {backlog:,}: the last handler ended after {stopped:.2f} s, all were recorded after {recorded:.1f} s"
     )
-    await client.change_receiver("laggard", paused=True)
+    await client.change_receiver(name, paused=True)
     print(f"Retry of them: {await milliseconds(lambda: client.retry(job.id), 1) / 1000:.1f} s")
     wanted = {"root_id": job.id, "kind": "receiver"}
     deleting = await milliseconds(lambda: client.bulk("delete", filter=wanted, count=backlog), 1)
     print(f"Delete of them, by filter: {deleting / 1000:.1f} s")
-    await client.change_receiver("laggard", paused=False)
-    await asyncio.sleep(backlog / 5000)  # The worker drops their messages.
 
 
 async def measure(deployment: Deployment, folder: Path, subjobs: int) -> None:
     url, token, _, database = deployment.variables.values()
     async with Client(url, token) as client:
         await time_lists(client, token, database, subjobs)
-        for backlog in subjobs // 500, subjobs // 50:
-            await time_controls(client, folder, backlog)
+        await time_controls(client, folder, "behind", subjobs // 500)
+        await time_controls(client, folder, "far-behind", subjobs // 50)
 
 
 def main() -> None:

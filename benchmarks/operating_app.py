@@ -20,7 +20,8 @@ async def picky(message: Message) -> None:
         await asyncio.sleep(2)
 
 
-@app.receiver("laggard", channel="backlog")
+@app.receiver("behind", channel="behind")
+@app.receiver("far-behind", channel="far-behind")
 async def laggard(message: Message) -> None:
     try:
         await asyncio.sleep(0.5)
