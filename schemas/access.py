@@ -14,14 +14,14 @@ DEFAULT_DEPARTMENT = "default"
 SESSION_SECONDS = 12 * 3600
 
 Role = Literal["admin", "operator", "viewer", "integration"]
-Action = Literal["read", "start", "report", "operate", "administer"]
+Action = Literal["read", "start", "report", "publish", "operate", "administer"]
 UserName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._@+-]{0,199}$")]
 
 ALLOWED: dict[Role, frozenset[Action]] = {
-    "admin": frozenset({"read", "start", "report", "operate", "administer"}),
+    "admin": frozenset({"read", "start", "report", "publish", "operate", "administer"}),
     "operator": frozenset({"read", "start", "report", "operate"}),
     "viewer": frozenset({"read"}),
-    "integration": frozenset({"start", "report"}),
+    "integration": frozenset({"start", "report", "publish"}),
 }
 
 

@@ -31,6 +31,8 @@ def _needs(action: Action) -> Any:
 Reader = Annotated[Caller, _needs("read")]
 Starter = Annotated[Caller, _needs("start")]
 Reporter = Annotated[Caller, _needs("report")]
+Scenario = Annotated[Caller, _needs("publish")]
+"""Its events and messages make subjobs, which no operator may."""
 Operator = Annotated[Caller, _needs("operate")]
 Admin = Annotated[Caller, _needs("administer")]
 

@@ -16,7 +16,7 @@ from ...schemas.tree import RULED, Root
 from ...store import channels, receivers
 from ...store.idempotency import once
 from ...store.views import read_roots
-from .callers import Once, Reporter
+from .callers import Once, Scenario
 from .state import ApiState, State
 
 router = APIRouter(tags=["reports"])
@@ -41,7 +41,7 @@ class _RawPublication(msgspec.Struct):
     status_code=202,
     openapi_extra={"requestBody": {"required": True, "content": {"application/json": {"schema": _EVENTS}}}},
 )
-async def report_events(state: State, caller: Reporter, request: Request) -> Accepted:
+async def report_events(state: State, caller: Scenario, request: Request) -> Accepted:
     """Takes an array of the events of the Kafka contract: all of them or, if one is bad, none."""
     events, problems = parse_events(await request.body())
     if problems:
@@ -62,7 +62,7 @@ async def report_events(state: State, caller: Reporter, request: Request) -> Acc
 
 
 @router.post("/messages", status_code=202)
-async def publish(state: State, caller: Reporter, key: Once, request: Request, publication: Publication) -> Accepted:
+async def publish(state: State, caller: Scenario, key: Once, request: Request, publication: Publication) -> Accepted:
     """Replies once Kafka has them all. After a failure, send the same request again: each seq counts once."""
     ref, name = locate(publication.root, publication.source).root, publication.channel
     _require_current((await _read_roots(state, caller, [ref]))[ref.id], ref)

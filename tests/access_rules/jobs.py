@@ -49,6 +49,7 @@ def opened(job):
     return [{"type": "source.opened", "root": job.id, "source": "s", "channel": "c"}]
 
 
+SCENARIOS = {"admin", "integration"}
 RULES = [
     Rule("POST /jobs", REPORTERS, a_start),
     Rule("POST /jobs/batch", REPORTERS, many_starts),
@@ -69,8 +70,8 @@ RULES = [
         on_a_job("jobs/bulk", lambda job: {"action": "abort", "ids": [job.id]}),
         counts="changed",
     ),
-    Rule("POST /events", REPORTERS, on_a_job("events", opened)),
-    Rule("POST /messages", REPORTERS, a_publication),
+    Rule("POST /events", SCENARIOS, on_a_job("events", opened)),
+    Rule("POST /messages", SCENARIOS, a_publication),
     Rule("GET /changes", READERS, a_change, lists=True),
     Rule("GET /rejected", ADMINS, on_a_rejected_record("rejected")),
     Rule("POST /rejected/{id}/replay", ADMINS, on_a_rejected_record("rejected/{id}/replay")),
