@@ -19,6 +19,11 @@ from .task_outcomes import Ended, Progress, history_of, save
 
 _GRANT = "insert into anabranch.batch_leases values ($1, $2, $3, $4, $5, $6, $7::text::bigint[])"
 _UNDO = "delete from anabranch.task_history where pipeline = $1 and number = any($2) and entry = $3"
+_SAVED = """
+    select pipeline, number, entry from anabranch.task_history
+    join unnest($1::integer[], $2::bigint[], $3::bigint[])
+        as new (pipeline, number, entry) using (pipeline, number, entry)
+"""
 # A locked lease is being saved, so skipping it loses nothing and rules out a deadlock.
 _RENEW = """
     update anabranch.batch_leases set expires = anabranch.clock() + $3 where (pipeline, lease) in (
@@ -39,7 +44,7 @@ _NEXT_DUE = """
     from unnest($2::text[]) as mine (step)
 """
 # The worker itself reports a batch that runs too long, and can say which task it was.
-_GRACE = 2 * SECOND
+GRACE_SECONDS = 2
 
 
 class Load(NamedTuple):
@@ -87,8 +92,10 @@ async def exchange(
     history = [row for report in reports for row in history_of(robot, report)]
     try:
         return await _exchange(database, name, robot, reports, history, busy, lease_seconds)
-    except UniqueViolationError:  # They were saved before, by a commit whose answer was lost.
-        return await _exchange(database, name, robot, reports, [], busy, lease_seconds)
+    except UniqueViolationError:  # Some were saved before, by a commit whose answer was lost.
+        saved = set(map(tuple, await database.search(_SAVED, *transpose(row[:3] for row in history))))
+        history = [row for row in history if row[:3] not in saved]
+        return await _exchange(database, name, robot, reports, history, busy, lease_seconds)
 
 
 async def _exchange(
@@ -106,8 +113,9 @@ async def _exchange(
         async with locked(connection, PLATFORM, name) as lines:
             held = {lease for lease, row in lines.leases.items() if row["stop_by"] >= lines.now}
             lost = [each for each in reports if each.lease not in held]
-            for each in lost if history else ():
-                await connection.execute(_UNDO, each.pipeline, [ended.number for ended in each.ended], each.lease)
+            for each in lost:
+                numbers = [row[1] for row in history if row[2] == each.lease]
+                await connection.execute(_UNDO, each.pipeline, numbers, each.lease)
             await save(lines, [each for each in reports if each.lease in held])
             if lines.row["inbox"]:
                 await admit_inbox(lines)
@@ -132,7 +140,7 @@ async def _grant(
                 room -= len(tasks)
     rows: list[tuple[Any, ...]] = []
     for lease, step, tasks in granted:
-        ends = lines.now + int(lease_seconds * SECOND), lines.now + int(step.max_run_time * SECOND) + _GRACE
+        ends = lines.now + int(lease_seconds * SECOND), lines.now + int((step.max_run_time + GRACE_SECONDS) * SECOND)
         rows.append((lines.id, lease, step.name, robot, *ends, array_text(task[0] for task in tasks)))
     if rows:
         await lines.connection.executemany(_GRANT, rows)

@@ -34,8 +34,6 @@ Ack = Callable[[], object]
 class _Thread(driver.AIOKafkaConsumerThread):
     """Faust spends longer on a message than the rollup on an event, so a partition's fetch travels as one message."""
 
-    logger = driver.logger
-
     def __post_init__(self) -> None:
         super().__post_init__()
         self.positions: dict[int, int] = {}
@@ -74,8 +72,6 @@ class _Thread(driver.AIOKafkaConsumerThread):
 
 
 class _Consumer(driver.Consumer):
-    logger = driver.logger
-
     def _new_consumer_thread(self) -> Any:
         return _Thread(self, loop=self.loop, beacon=self.beacon)
 

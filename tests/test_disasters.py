@@ -1,6 +1,7 @@
 """Records that Kafka drops, messages that kill, more partitions, a restored database and a great backlog."""
 
 import asyncio
+import time
 from datetime import UTC, datetime
 
 import pytest
@@ -325,7 +326,7 @@ async def test_a_batch_begins_no_task_once_its_lease_has_run_out():
             batch.leased_until = 0  # As if the process had stood still in this handler.
 
     tasks = [Given(number, str(number), "key", 0, b"%d" % number) for number in range(4)]
-    batch = Batch(Claimed(1, 1, pipeline.spec.steps[0], tasks), pipeline.steps["step"], 2**62)
+    batch = Batch(Claimed(1, 1, pipeline.spec.steps[0], tasks), pipeline.steps["step"], time.monotonic_ns(), 3600)
     await asyncio.create_task(batch.run())
     assert [each.number for each in batch.ended] == [0, 1]
 

@@ -1,6 +1,8 @@
 """A pipeline's batches, claimed and ended by hand, with no worker process and no broker."""
 
 import asyncio
+import threading
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -11,9 +13,11 @@ from anabranch.schemas.paging import Paging
 from anabranch.schemas.pipelines import PipelineSpec, StepSpec
 from anabranch.sdk import App
 from anabranch.services.worker.batches import Batch
+from anabranch.services.worker.clock import Clock
 from anabranch.services.worker.pipelines import PipelineRunner
 from anabranch.store import pipelines, task_batches, task_intake, task_views
-from anabranch.store.task_batches import Load
+from anabranch.store.task_batches import Claimed, Load
+from anabranch.store.task_claims import Given
 from anabranch.store.task_outcomes import Ended, Progress
 
 LEASE = 3600
@@ -142,7 +146,7 @@ async def test_a_reordering_sends_no_task_into_a_step_where_its_key_is_running(b
 class Publisher:
     """Kafka takes messages and never acknowledges them."""
 
-    cluster = SimpleNamespace(settings=SimpleNamespace(lease_seconds=LEASE))
+    cluster, clock = SimpleNamespace(settings=SimpleNamespace(lease_seconds=LEASE)), Clock()
 
     def __init__(self, database):
         self.database, self.sent = database, []
@@ -177,7 +181,10 @@ async def sender(bench):
     await bench.register("1")
     await bench.claim()
     publisher.acknowledged = asyncio.get_running_loop().create_future()
-    batch, runner = Batch(bench.running["1"], pipeline.steps["a"], 2**62), PipelineRunner(pipeline, "w", publisher)
+    batch, runner = (
+        Batch(bench.running["1"], pipeline.steps["a"], time.monotonic_ns(), LEASE),
+        PipelineRunner(pipeline, "w", publisher),
+    )
     sender = SimpleNamespace(
         batch=batch,
         publisher=publisher,
@@ -227,3 +234,70 @@ async def test_a_task_that_is_tried_again_takes_along_none_that_its_first_batch_
     assert await bench.drain() == ["1a", "1b"]
     await report(over=True)
     assert await bench.drain() == ["2a 3a", "2b 3b"]
+
+
+async def overrun(bench, handler):
+    """Runs the task 1 through a worker's own cycles, until its step's time is up."""
+    pipeline = App().pipeline("p")
+    pipeline.step(max_run_time=0.1, max_errors=1)(handler)
+    await pipelines.declare(bench.database, "p", pipeline.spec)
+    await bench.register("1")
+    runner = PipelineRunner(pipeline, "w", Publisher(bench.database))
+    await runner._cycle()
+    [batch] = runner._batches.values()
+    await until(lambda: batch.over)
+    return runner, batch
+
+
+async def test_an_async_step_that_hangs_fails(bench):
+    async def hangs(params):
+        await asyncio.Event().wait()
+
+    runner, _ = await overrun(bench, hangs)
+    await runner._cycle()
+    assert await bench.database.fetchval("select status from anabranch.tasks") == "error"
+
+
+async def test_a_task_that_ends_as_its_time_runs_out_has_one_outcome(bench):
+    go_on, threads = threading.Event(), []
+
+    class SlowToTellError(Exception):
+        def __str__(self):
+            go_on.wait()
+            return "too late"
+
+    def fails(params):
+        threads.append(threading.current_thread())
+        raise SlowToTellError
+
+    _, batch = await overrun(bench, fails)
+    go_on.set()
+    await asyncio.to_thread(threads[0].join)
+    assert [each.status for each in batch.ended] == ["failed"]
+
+
+async def test_an_outcome_that_was_saved_before_costs_no_other_its_result(bench):
+    await bench.declare("ab")
+    await bench.register("1", "2")
+    await bench.claim("a")
+    batch = bench.running.pop("1")
+    ended = [Ended(task.number, 1, "done", 0, b'"result"', None) for task in batch.tasks]
+    for count in 1, 2:
+        report = Progress(batch.pipeline, batch.lease, "a", ended[:count], count == 2, None)
+        await task_batches.exchange(bench.database, "p", "w", [report], {}, LEASE)
+    await bench.claim("b")
+    assert [task.params for task in bench.running["1"].tasks] == [b'"result"'] * 2
+
+
+async def test_a_worker_that_stood_still_past_its_steps_time_begins_no_task():
+    pipeline, calls = App().pipeline("p"), []
+
+    @pipeline.step(max_run_time=5)
+    def a(params):
+        calls.append(params)
+
+    step = pipeline.spec.steps[0]
+    claimed = Claimed(1, 1, step, [Given(1, "1", None, 0, b"1")])
+    for seconds_ago, begun in (10, []), (0, [1]):
+        await Batch(claimed, pipeline.steps[step.name], time.monotonic_ns() - seconds_ago * 10**9, LEASE).run()
+        assert calls == begun

@@ -21,7 +21,7 @@ def set_up_logging(settings: Settings) -> None:
     logging.basicConfig(level=settings.log_level, handlers=[handler])
     logging.captureWarnings(True)
     threading.excepthook = _log_failed_thread
-    for chatty in "faust", "mode", "aiokafka":
+    for chatty in "faust", "mode", "aiokafka", "anabranch.streams.faust_driver":
         logging.getLogger(chatty).setLevel(logging.INFO if settings.log_level == "DEBUG" else logging.ERROR)
 
 

@@ -17,7 +17,7 @@ from ...schemas.pipelines import check_params_size
 from ...schemas.values import encode, explain
 from ...sdk.pipeline import StepDefinition, Task
 from ...sdk.signatures import is_async
-from ...store.task_batches import Claimed
+from ...store.task_batches import GRACE_SECONDS, Claimed
 from ...store.task_claims import Given
 from ...store.task_outcomes import Ended
 from . import capture, lines
@@ -29,10 +29,13 @@ _CLEANUP_SECONDS = 1
 
 
 class Batch(lines.Task):
-    def __init__(self, claimed: Claimed, step: StepDefinition, leased_until: int) -> None:
+    def __init__(self, claimed: Claimed, step: StepDefinition, asked: int, lease_seconds: float) -> None:
+        """`asked` is a time on the monotonic clock from before it was claimed."""
         super().__init__(None)
         self.claimed, self._step = claimed, step
-        self.leased_until = leased_until
+        self._stop_by = asked + int((claimed.step.max_run_time + GRACE_SECONDS) * 1e9)
+        self._lease = int(lease_seconds * 1e9)
+        self.leased_until = min(asked + self._lease, self._stop_by)
         """On the monotonic clock. After it the tasks may be another worker's, and none begins."""
         self.ended: deque[Ended] = deque()
         """Outcomes that are not saved yet. The handler's thread adds to it."""
@@ -46,6 +49,13 @@ class Batch(lines.Task):
         self._began = self.ran = 0
         self._first: Given | None = None
         """Its first task, for as long as that is running."""
+        self._deciding = threading.Lock()
+        """Its handler's thread and its time limit may both give a task an outcome, and only one must."""
+
+    def renewed(self, asked: int) -> None:
+        """A lease that has once run out may be on its way to another worker."""
+        if monotonic_ns() < self.leased_until:
+            self.leased_until = min(asked + self._lease, self._stop_by)
 
     async def run(self) -> None:
         """Cancelling it stops it. A plain handler's thread cannot be stopped, and is left to end by itself."""
@@ -59,9 +69,10 @@ class Batch(lines.Task):
 
     def overran(self) -> None:
         """A task that had all the batch's time to itself is at fault."""
-        if task := self._first:
-            error = f"it ran past the step's `max_run_time` of {self.claimed.step.max_run_time:g} s"
-            self.ended.append(self._outcome(task, "failed", None, {"error": error}))
+        with self._deciding:
+            if task := self._first:
+                error = f"it ran past the step's `max_run_time` of {self.claimed.step.max_run_time:g} s"
+                self.ended.append(self._outcome(task, "failed", None, {"error": error}))
 
     async def _run_async(self) -> None:
         try:
@@ -106,16 +117,14 @@ class Batch(lines.Task):
     def _runnable(self) -> Iterator[tuple[Given, bool]]:
         """A key's tasks stand together, and after a failure the rest of them wait."""
         tasks = self.claimed.tasks
-        self._first = tasks[0]
         for task in tasks:
             if self.stopped or self.last_call or (now := monotonic_ns()) > self.leased_until:
                 return
             if task.key not in self._failed_keys:
-                self._messages, self._began = [], now
+                self._messages, self._began, self._first = [], now, None if self.ran else task
                 self._captured = capture.Capture(_keep, self._messages)
                 capture.current.set(self._captured)
                 yield task, task is tasks[-1]
-                self._first = None
                 self.ran += 1
 
     def _call(self, task: Given, is_last: bool) -> Any:
@@ -133,13 +142,16 @@ class Batch(lines.Task):
 
     def _end(self, task: Given, result: Any, error: BaseException | None) -> None:
         self._captured.close()
-        if self.stopped:
-            return None
+        outcome = self._judge(task, result, error)
+        with self._deciding:
+            if not self.stopped:
+                self.ended.append(outcome)
+                self._first = None
+
+    def _judge(self, task: Given, result: Any, error: BaseException | None) -> Ended:
         if error is None:
             try:
-                return self.ended.append(
-                    self._outcome(task, "done", check_params_size("its result", encode(result)), {})
-                )
+                return self._outcome(task, "done", check_params_size("its result", encode(result)), {})
             except (ValueError, TooLargeError) as unfit:
                 error = PermanentError(f"the result cannot be saved: {unfit}")
         status = "skipped" if isinstance(error, Skip) else "refused" if isinstance(error, PermanentError) else "failed"
@@ -150,7 +162,7 @@ class Batch(lines.Task):
         }
         if status != "skipped" and task.key is not None:
             self._failed_keys.add(task.key)
-        return self.ended.append(self._outcome(task, status, None, detail))
+        return self._outcome(task, status, None, detail)
 
     def _outcome(self, task: Given, status: Any, value: bytes | None, detail: dict[str, Any]) -> Ended:
         if self._messages:

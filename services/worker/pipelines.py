@@ -51,10 +51,10 @@ class PipelineRunner:
         return [batch.claimed[:2] for batch in list(self._batches.values())]
 
     def renewed(self, leases: set[tuple[int, int]], asked: int) -> None:
-        """Called from the heartbeat's thread. A lease that has once run out may be on its way to another worker."""
+        """Called from the heartbeat's thread."""
         for batch in list(self._batches.values()):
-            if batch.claimed[:2] in leases and monotonic_ns() < batch.leased_until:
-                batch.leased_until = asked + int(self._lease_seconds * 1e9)
+            if batch.claimed[:2] in leases:
+                batch.renewed(asked)
 
     async def run(self) -> None:
         while True:
@@ -107,16 +107,18 @@ class PipelineRunner:
             if report.over:
                 del self._batches[report.lease]
         for each in claimed:
-            self._start(each, asked + int(self._lease_seconds * 1e9))
+            self._start(each, asked)
         return _IDLE_SECONDS if claimed else 0.005
 
-    def _start(self, claimed: Claimed, leased_until: int) -> None:
+    def _start(self, claimed: Claimed, asked: int) -> None:
         step = claimed.step
         policy = _Policy(step.threads, step.max_run_time)
         if step.name not in self._executors:
             self._executors[step.name] = Executor(self._call, Listener(), policy, self._publisher.clock, Gate())
         self._executors[step.name].policy = policy
-        batch = self._batches[claimed.lease] = Batch(claimed, self._definition.steps[step.name], leased_until)
+        batch = self._batches[claimed.lease] = Batch(
+            claimed, self._definition.steps[step.name], asked, self._lease_seconds
+        )
         self._executors[step.name].submit([batch])
 
     async def _call(self, batches: list[Batch]) -> None:
