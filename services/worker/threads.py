@@ -60,7 +60,7 @@ class _Call:
 
 
 class _Pool:
-    """Calls that end together wake the loop once. `concurrent.futures` takes several times as long over each."""
+    """Calls that end together wake the loop once. With `concurrent.futures`, quick handlers run half as fast."""
 
     def __init__(self, most: int) -> None:
         self._most, self._threads, self._unfinished = most, 0, 0
