@@ -18,13 +18,13 @@ from ..schemas.values import SECOND, to_time
 from . import trees
 from .database import Connection, Database, Row
 from .robots import Robot, note_seen
-from .statements import Bulk, transpose
+from .statements import Bulk, found, transpose, update_each, write
 
 # One index scan per flow, so that a long line for another robot's flow costs nothing. It skips locked
 # rows, so it never waits and need not keep to the order of the ids.
 _CLAIM = f"""
     with chosen as materialized (
-        select ready.root as chosen
+        select ready.root
         from unnest(coalesce($3::text[], array(select distinct flow from anabranch.flow_versions where esb)))
             as mine (flow),
         lateral (
@@ -37,7 +37,7 @@ _CLAIM = f"""
         ) as ready
         order by ready.priority desc, ready.root limit $5
     )
-    update anabranch.main_jobs set claims = claims + 1, robot = $1 from chosen where root = chosen
+    update anabranch.main_jobs set claims = claims + 1, robot = $1 where root = any(array(select * from chosen))
     returning {trees.LOCKED_COLUMNS}, claims, params, priority, flow_version, scheduled, record_screen, traceparent
 """
 _GRANT = Bulk(
@@ -59,12 +59,14 @@ _RENEW = """
     )
     select * from held
 """
-_RELEASE = """
-    delete from anabranch.leases as lease
-    using unnest($1::bigint[], $2::integer[]) as ended (root, generation) join anabranch.main_jobs as job using (root)
-    where (lease.root, lease.generation) = (ended.root, ended.generation)
-        and coalesce(lease.robot = $3, lease.expires < anabranch.clock())
-    returning lease.root, lease.generation, lease.robot, job.claims, job.max_attempts, job.esb
+# `is true` makes it a lookup in a hash table, where a join would be a loop within a loop.
+_RELEASE = f"""
+    with new as (
+        delete from anabranch.leases where root = any($1) and coalesce(robot = $3, expires < anabranch.clock())
+            and ((root, generation) in (select * from unnest($1::bigint[], $2::integer[]))) is true
+        returning root, generation, robot
+    )
+    select * from new, {found("main_jobs", ["root"], "claims, max_attempts, esb")}
 """
 # After a restart of PostgreSQL, robots get time to renew what they could not.
 _EXPIRED = """
@@ -72,10 +74,7 @@ _EXPIRED = """
     where expires < anabranch.clock() and extract(epoch from pg_postmaster_start_time()) * 1e6 < anabranch.clock() - $1
     limit 1000
 """
-_DELAY = """
-    update anabranch.main_jobs as job set due = new.due
-    from unnest($1::bigint[], $2::bigint[]) as new (root, due) where job.root = new.root
-"""
+_DELAY = Bulk(update_each("main_jobs", ["root"], "due = new.due"), {"root": "bigint", "due": "bigint"})
 _FIRST_BACKOFF_SECONDS = 1.0
 
 
@@ -178,5 +177,4 @@ async def _end(connection: Connection, forest: Forest, endings: list[Ending], le
             delays.append((root.id, forest.now + int(backoff(_FIRST_BACKOFF_SECONDS, lease["claims"]) * SECOND)))
         reports.append(RootReport(root, outcome, forest.now, by=lease["robot"]))
     await trees.apply(connection, forest, reports)
-    if delays:
-        await connection.execute(_DELAY, *transpose(delays))
+    await write(connection, _DELAY(delays))

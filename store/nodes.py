@@ -11,7 +11,7 @@ from ..schemas.ids import JobId
 from ..schemas.tree import Leaf, Node, Outcome, Root, Source
 from ..schemas.values import encode
 from .database import Row
-from .statements import Bulk, Write
+from .statements import Bulk, Write, update_each
 
 _SHARED = {
     "status": "anabranch.status",
@@ -43,13 +43,7 @@ _root_fields = itemgetter(*_ROOT_FIELDS)
 ROOT_COLUMNS = ", ".join(["root", *_SHARED, *_ROOT_FIELDS])
 SAVED_ROOT = {"root": "bigint"} | _ROOT
 """The columns of `root_row`."""
-_SAVE_ROOTS = Bulk(
-    f"""
-    update anabranch.main_jobs as job set {", ".join(f"{name} = new.{name}" for name in _ROOT)}
-    from {{rows}} where job.root = new.root
-    """,
-    SAVED_ROOT,
-)
+_SAVE_ROOTS = Bulk(update_each("main_jobs", ["root"], ", ".join(f"{name} = new.{name}" for name in _ROOT)), SAVED_ROOT)
 _SAVE_SOURCES = _upsert(
     "sources",
     {"root": "bigint", "source": "bigint"},

@@ -15,7 +15,7 @@ from ..schemas.zones import local
 from . import flows, queues
 from .database import Connection, Database, Row
 from .firings import Shot, fire
-from .statements import array_text, transpose, unnest
+from .statements import array_text, transpose, unnest, update_each
 from .trigger_rows import Stored, calendars_of, open_jobs, read_trigger
 from .trigger_turns import BATCH, claiming, take_turn
 
@@ -33,11 +33,12 @@ _STIR = """
 """
 _ROBOTS = "select name, groups, flows, departments from anabranch.robots where seen > anabranch.clock() - $1"
 _STATE = {"id": "bigint", "due": "bigint", "fired": "bigint", "stocked": "bigint", "jobs": "text"}
-_SAVE = f"""
-    update anabranch.triggers as known
-    set due = new.due, fired = new.fired, stocked = new.stocked, jobs = new.jobs::bigint[], fault = null
-    from {unnest(_STATE)} where known.id = new.id
-"""
+_SAVE = update_each(
+    "triggers",
+    ["id"],
+    "due = new.due, fired = new.fired, stocked = new.stocked, jobs = new.jobs::bigint[], fault = null",
+    unnest(_STATE),
+)
 
 
 async def stir(database: Database, changed: Collection[int] | None) -> None:

@@ -1,9 +1,10 @@
 """Keeps up what lets a filter pass over whole sources: `search_terms`, and each source's `longest` and `latest`."""
 
 from .database import Connection, Database
-from .statements import transpose
+from .statements import found, transpose, update_each
 
 UNINDEXED = 2**63 - 1
+_KEY = "root", "source"
 
 TERMS = """
     select anabranch.key_term(key) as term, root, source from (select distinct root, source, key from job) as keys
@@ -17,28 +18,25 @@ _PENDING = f"""
 """
 # `xmin` tells whether the rollup has written the source again meanwhile. A locked one is left for next time.
 _INDEX = f"""
-    with wanted as (select * from unnest($1::bigint[], $2::bigint[], $3::text[]) as wanted (root, source, written)),
+    with new as (select * from unnest($1::bigint[], $2::bigint[], $3::text[]) as new (root, source, written)),
     job as materialized (
-        select root, source, receiver, key, started, finished
-        from wanted join anabranch.receiver_jobs using (root, source)
+        select found.* from new, {found("receiver_jobs", _KEY, "root, source, receiver, key, started, finished")}
     ), listed as (
         insert into anabranch.search_terms {TERMS} order by 1 on conflict do nothing
     )
     select root, source, max(written), max(longest), max(latest) from (
-        select root, source, written, 0 as longest, 0 as latest from wanted
+        select root, source, written, 0 as longest, 0 as latest from new
         union all
         select root, source, null, coalesce(finished - started, {UNINDEXED - 1}), started from job
     ) as each group by 1, 2
 """
-_MARK = """
+_MARK = f"""
     with unchanged as materialized (
         select new.* from unnest($1::bigint[], $2::bigint[], $3::text[], $4::bigint[], $5::bigint[])
-            as new (root, source, written, longest, latest)
-        join anabranch.sources as job using (root, source) where job.xmin::text = written
-        for no key update of job skip locked
+            as new (root, source, written, longest, latest),
+        {found("sources", _KEY, "root", "and xmin::text = written for no key update skip locked")}
     )
-    update anabranch.sources as job set longest = unchanged.longest, latest = greatest(unchanged.latest, job.started)
-    from unchanged where (job.root, job.source) = (unchanged.root, unchanged.source)
+    {update_each("sources", _KEY, "longest = new.longest, latest = greatest(new.latest, started)", "unchanged as new")}
 """
 _MESSAGES_AT_ONCE = 20_000
 

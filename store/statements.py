@@ -59,6 +59,23 @@ def unnest(columns: dict[str, str]) -> str:
     return f"unnest({arrays}) as new ({', '.join(columns)})"
 
 
+def found(table: str, key: Iterable[str], columns: str = "*", rest: str = "offset 0") -> str:
+    """For each row of `new`, the table's rows with its key. Put it after `new` and a comma.
+
+    A plain join that was planned while the table had a few rows walks the whole table for each row, however it grows.
+    """
+    same = " and ".join(f"{column} = new.{column}" for column in key)
+    return f"lateral (select {columns} from anabranch.{table} where {same} {rest}) as found"
+
+
+def update_each(table: str, key: Iterable[str], assignments: str, new: str = "{rows}") -> str:
+    """Updates rows by their keys in `new`. They must be locked, since one that changed meanwhile would be missed."""
+    return f"""
+        update anabranch.{table} as known set {assignments}
+        from {new}, {found(table, key, "ctid")} where known.ctid = found.ctid
+    """
+
+
 @lru_cache(maxsize=256)
 def _joined(parts: tuple[tuple[str, int], ...]) -> str:
     steps, before = list[str](), 0

@@ -14,7 +14,7 @@ from ..schemas.values import SECOND
 from . import controls
 from .database import Connection, Database, Row
 from .firings import Shot, fire
-from .statements import array_text, transpose, unnest
+from .statements import array_text, transpose, unnest, update_each
 from .trigger_rows import (
     OWN_WORK_OPEN,
     Calendars,
@@ -61,11 +61,15 @@ _STATE = {
     "waiting": "boolean",
     "jobs": "text",
 }
-_SAVE = f"""
-    update anabranch.triggers as known set next_at = new.next_at, due = new.next_at, fired = new.fired, fault = null,
+_SAVE = update_each(
+    "triggers",
+    ["id"],
+    """
+    next_at = new.next_at, due = new.next_at, fired = new.fired, fault = null,
         in_sequence = new.in_sequence, waiting = new.waiting, jobs = coalesce(new.jobs::bigint[], known.jobs)
-    from {unnest(_STATE)} where known.id = new.id
-"""
+    """,
+    unnest(_STATE),
+)
 
 
 class Presence(NamedTuple):

@@ -13,7 +13,7 @@ from ..schemas.tree import RULED, Node
 from . import outbox
 from .database import Connection, Row
 from .nodes import ROOT_COLUMNS, read_leaf, read_root, read_source, saving
-from .statements import Bulk, Write, array_text, transpose, write
+from .statements import Bulk, Write, array_text, found, transpose, unnest, write
 
 _Lanes = defaultdict[tuple[int, int, str], list[int]]
 """Seqs, by root, source and receiver."""
@@ -25,15 +25,13 @@ _LOCK = f"""
     select {LOCKED_COLUMNS} from anabranch.main_jobs
     where root = any($1::text::bigint[]) order by root for no key update
 """
-_SOURCES = """
-    select job.* from unnest($1::bigint[], $2::bigint[]) as wanted (root, source)
-    join anabranch.sources as job using (root, source)
-"""
-_LEAVES = """
-    select job.* from unnest($1::bigint[], $2::bigint[], $3::text[], $4::text[]) as wanted (r, s, name, seqs), lateral (
-        select * from anabranch.receiver_jobs
-        where (root, source, receiver) = (r, s, name) and seq = any(seqs::integer[]) offset 0
-    ) as job
+_SOURCES = (
+    f"select found.* from {unnest({'root': 'bigint', 'source': 'bigint'})}, {found('sources', ['root', 'source'])}"
+)
+_LEAVES = f"""
+    select found.* from unnest($1::bigint[], $2::bigint[], $3::text[], $4::text[])
+        as new (root, source, receiver, seqs),
+        {found("receiver_jobs", ["root", "source", "receiver"], rest="and seq = any(seqs::integer[]) offset 0")}
 """
 _STRAYS = """
     select * from anabranch.receiver_jobs

@@ -1,0 +1,62 @@
+"""Statements that were planned while the tables were tiny must not read them whole once they are large."""
+
+import itertools
+import json
+
+import pytest
+
+from anabranch.schemas.access import PLATFORM
+from anabranch.schemas.events import parse_events
+from anabranch.schemas.flows import FlowSpec
+from anabranch.schemas.jobs import JobRequest
+from anabranch.schemas.records import Content
+from anabranch.schemas.tree import Outcome
+from anabranch.store import flows, intake, leases, search
+from anabranch.store.database import KEPT_PLANS, connect
+from anabranch.store.robots import Robot
+from anabranch.store.starts import Start, start_together
+
+ROBOT, TABLES = Robot("r", [], ["f"]), ["main_jobs", "sources", "receiver_jobs"]
+offsets = itertools.count()
+
+
+async def run_trees(database, count):
+    async def report(**event):
+        value, at = json.dumps([event | {"root": str(each.root), "source": "s"} for each in claims]), next(offsets)
+        content = Content(key=None, value=value.encode())
+        assert await intake.take_in(
+            database, "events", [intake.EventRecord(0, at, 0, 0, content, *parse_events(content.value))]
+        )
+
+    await start_together(database, [Start(JobRequest(flow="f"), PLATFORM)] * count, None)
+    async with database.transaction(KEPT_PLANS) as connection:
+        claims = await leases.claim(connection, ROBOT, count, 30)
+    await report(type="source.closed", channel="c", messages=2, status="done", receivers=["a"])
+    async with database.transaction(KEPT_PLANS) as connection:
+        await leases.finish(connection, ROBOT, [leases.Ending(each.root, Outcome(0, 1, "done", 1)) for each in claims])
+    for seq in 1, 0:
+        await report(type="receiver.batch", receiver="a", done=[[seq, "key", 0, 1, 2]])
+    await search.index_sources(database)
+
+
+async def rows_read(database):
+    await database.fetch("select pg_stat_force_next_flush()")
+    query = "select sum(seq_tup_read + idx_tup_fetch) from pg_stat_user_tables where relname = any($1)"
+    return await database.fetchval(query, TABLES)
+
+
+@pytest.mark.parametrize("analysed_at", [1, 3])
+async def test_a_tree_reads_only_its_own_rows(database, analysed_at):
+    async with connect(database.url, 1) as planned_early:
+        await flows.register(planned_early, PLATFORM, "f", FlowSpec())
+        for table in TABLES:
+            await planned_early.fetch(f"alter table anabranch.{table} set (autovacuum_enabled = off)")
+        await run_trees(planned_early, analysed_at)
+        await planned_early.fetch("vacuum analyze")
+        for _ in range(7):
+            await run_trees(planned_early, 2)
+        await run_trees(planned_early, 600)
+        before = await rows_read(planned_early)
+        await run_trees(planned_early, 5)
+        assert await rows_read(planned_early) - before < 300
+    assert await database.fetchval("select count(*) from anabranch.main_jobs where status <> 'done'") == 0
