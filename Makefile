@@ -15,7 +15,7 @@ lint: install
 	$(BIN)/basedpyright
 
 bench: install
-	for each in run queues pipelines; do $(BIN)/python benchmarks/$$each.py || exit; done
+	for each in run queues pipelines triggers variety sizing operating; do $(BIN)/python benchmarks/$$each.py || exit; done
 
 faults: install
 	$(BIN)/python -m faults.run

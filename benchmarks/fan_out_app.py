@@ -30,8 +30,3 @@ async def nothing(message: Message) -> None:
 
 for receiver in RECEIVERS:
     app.receiver(receiver, channel="wide")(nothing)
-
-
-@app.receiver("waits", channel="waits", concurrency=500)
-async def waits(message: Message) -> None:
-    await asyncio.sleep(0.02)
