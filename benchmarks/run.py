@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import statistics
 from collections import defaultdict
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 import chart
@@ -27,14 +28,19 @@ async def compare(deployment: Deployment, size: int, rounds: int, peers: list[st
     async with Client(url, token) as client:
         await ours.wide_fan_out(client, database, size // 5)  # The broker's JVM starts cold, for everyone.
         for number in range(1, rounds + 1):
+
+            async def alone(work: Callable[..., Awaitable[float]], *arguments: object) -> float:
+                await ours.settle(database)
+                return await work(client, *arguments)
+
             found = {
                 OURS: {
-                    "latency": await ours.idle_latency(client),
-                    "small": await ours.small_trees(client, size // 60),
-                    "wide": await ours.wide_fan_out(client, database, size),
+                    "latency": await alone(ours.idle_latency),
+                    "small": await alone(ours.small_trees, size // 60),
+                    "wide": await alone(ours.wide_fan_out, database, size),
                 }
             }
-            waiting.append(await ours.waiting_handlers(client, size // 3))
+            waiting.append(await alone(ours.waiting_handlers, size // 3))
             await ours.settle(database)
             whole, drain = await peer_pgqueuer.jobs_per_second(database, size // 3)
             found |= {

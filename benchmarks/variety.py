@@ -61,7 +61,7 @@ async def single_starts(client: Client, trees: int) -> int:
 async def command(deployment: Deployment, *arguments: str, given: bytes = b"") -> None:
     environment = os.environ | deployment.variables
     await asyncio.to_thread(
-        subprocess.run, [*COMMAND, *arguments], input=given, env=environment, check=True, stdout=subprocess.DEVNULL
+        subprocess.run, [*COMMAND, *arguments], input=given, env=environment, check=True, capture_output=True
     )
 
 

@@ -5,8 +5,9 @@ from ..schemas.settings import Settings
 from ..schemas.values import SECOND
 from .activity import KEPT_DAYS
 from .controls import delete_trees
-from .database import Database
+from .database import Database, Row
 from .search import TERMS, take_turn
+from .statements import found
 
 _ROWS = 20_000
 
@@ -17,13 +18,18 @@ _OLD_TREES = """
 _PORTION = (
     "delete from anabranch.{table} where ctid = any(array(select ctid from anabranch.{table} where {rows} limit $2))"
 )
+# It returns how many it removed, and the last of them.
 _PURGE_SUBJOBS = f"""
-    with job as ({_PORTION.format(table="receiver_jobs", rows="root = any($1)")} returning *), unlisted as (
-        delete from anabranch.search_terms as known using ({TERMS}) as gone
-        where (known.term, known.root, known.source) = (gone.term, gone.root, gone.source)
+    with job as ({_PORTION.format(table="receiver_jobs", rows="{} order by root, source, receiver, seq")} returning *),
+    unlisted as (
+        delete from anabranch.search_terms where ctid = any(array(
+            select found.ctid from ({TERMS}) as new, {found("search_terms", ["term", "root", "source"], "ctid")}
+        ))
     )
-    select count(*) from job
+    select count(*) over (), root, source, receiver, seq from job order by 2 desc, 3 desc, 4 desc, 5 desc limit 1
 """
+_DELETED = "select root from anabranch.deleted_trees order by 1 limit 2000"
+_FORGET = "delete from anabranch.deleted_trees where root = any($1)"
 _AGED = {"idempotency_keys": "created", "aborts": "changed", "rejected": "at", "robots": "seen"}
 _SHORT_LIVED = ("activity", "at", KEPT_DAYS), ("sessions", "expires", 0), ("sign_in_attempts", "since", 1)
 
@@ -39,25 +45,36 @@ async def retire_old_trees(database: Database, settings: Settings) -> int:
     return len(old)
 
 
-async def purge_deleted_trees(database: Database) -> int:
-    async with database.transaction() as connection:
-        await take_turn(connection)
-        roots = [
-            row[0] for row in await connection.fetch("select * from anabranch.deleted_trees order by 1 limit 2000")
-        ]
-        if not roots:
-            return 0
-        removed: int = await connection.fetchval(_PURGE_SUBJOBS, roots, _ROWS)
-        for table in "log_lines", "messages", "sources":
+class Purge:
+    """Removes the rows of deleted trees."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._last: Row | None = None
+        """Where a full portion ended. Until a vacuum, starting over would walk past all that is removed already."""
+
+    async def step(self) -> int:
+        last, self._last = self._last, None
+        async with self._database.transaction() as connection:
+            await take_turn(connection)
+            if last:
+                query = _PURGE_SUBJOBS.format("root = $1 and (source, receiver, seq) > ($3, $4, $5)")
+                return self._note(await connection.fetchrow(query, last["root"], _ROWS, *last[2:])) or 1
+            roots = [row[0] for row in await connection.fetch(_DELETED)]
+            if not roots:
+                return 0
+            removed = self._note(await connection.fetchrow(_PURGE_SUBJOBS.format("root = any($1)"), roots, _ROWS))
+            for table in "log_lines", "messages", "sources":
+                if removed < _ROWS:
+                    query = _PORTION.format(table=table, rows="root = any($1)")
+                    removed += _count(await connection.execute(query, roots, _ROWS))
             if removed < _ROWS:
-                removed += _count(
-                    await connection.execute(_PORTION.format(table=table, rows="root = any($1)"), roots, _ROWS)
-                )
-        if removed < _ROWS:
-            removed += _count(
-                await connection.execute("delete from anabranch.deleted_trees where root = any($1)", roots)
-            )
-    return removed
+                removed += _count(await connection.execute(_FORGET, roots))
+        return removed
+
+    def _note(self, last: Row | None) -> int:
+        self._last = last if last and last[0] == _ROWS else None
+        return last[0] if last else 0
 
 
 async def remove_old_bookkeeping(database: Database, settings: Settings) -> int:

@@ -1,4 +1,4 @@
-"""Statements that were planned while the tables were tiny must not read them whole once they are large."""
+"""Work on trees must cost by the trees in hand, and not by the size of the tables."""
 
 import itertools
 import json
@@ -11,7 +11,7 @@ from anabranch.schemas.flows import FlowSpec
 from anabranch.schemas.jobs import JobRequest
 from anabranch.schemas.records import Content
 from anabranch.schemas.tree import Outcome
-from anabranch.store import flows, intake, leases, search
+from anabranch.store import controls, flows, intake, leases, retention, search
 from anabranch.store.database import KEPT_PLANS, connect
 from anabranch.store.robots import Robot
 from anabranch.store.starts import Start, start_together
@@ -60,3 +60,21 @@ async def test_a_tree_reads_only_its_own_rows(database, analysed_at):
         await run_trees(planned_early, 5)
         assert await rows_read(planned_early) - before < 300
     assert await database.fetchval("select count(*) from anabranch.main_jobs where status <> 'done'") == 0
+
+
+async def test_deleted_trees_are_purged_whole_in_portions_and_others_are_left(database, monkeypatch):
+    monkeypatch.setattr(retention, "_ROWS", 1)
+    await flows.register(database, PLATFORM, "f", FlowSpec())
+    await run_trees(database, 4)
+    first, second, kept, last = [
+        row[0] for row in await database.fetch("select root from anabranch.main_jobs order by 1")
+    ]
+    purge = retention.Purge(database)
+    for roots in [second, last], [first]:
+        async with database.transaction() as connection:
+            await controls.delete_trees(connection, roots)
+        await purge.step()
+    while await purge.step():
+        pass
+    for table, rows in {"receiver_jobs": 2, "sources": 1, "search_terms": 2, "deleted_trees": 0}.items():
+        assert [row[0] for row in await database.fetch(f"select root from anabranch.{table}")] == [kept] * rows

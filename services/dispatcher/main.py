@@ -35,7 +35,7 @@ async def run_dispatcher(platform: Platform) -> None:
         ringing_alarms=every(0.5, partial(alarms.ring, database)),
         indexing_sources=every(2, partial(search.index_sources, database)),
         retiring_old_trees=every(5, partial(retention.retire_old_trees, database, settings)),
-        purging_deleted_trees=every(5, partial(retention.purge_deleted_trees, database)),
+        purging_deleted_trees=every(5, retention.Purge(database).step),
         removing_old_bookkeeping=every(60, partial(retention.remove_old_bookkeeping, database, settings)),
         **queues.loops(platform),
     ):
