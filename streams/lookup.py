@@ -1,4 +1,4 @@
-"""Reads records back from Kafka, outside any consumer group. Every function here blocks."""
+"""Reads records from Kafka, outside any consumer group. Every function here blocks."""
 
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
@@ -78,6 +78,12 @@ def has_reached(cluster: Cluster, offsets: Mapping[tuple[str, int], int], ends: 
                 if any(record.offset() < end for record in islice(records, 1)):
                     return False
     return True
+
+
+def fetch_waiting(consumer: Any, seconds: float, most: int) -> list[Any]:
+    """Whatever has come, as soon as anything has. `consume` alone waits out its timeout unless the batch fills."""
+    first = consumer.poll(seconds)
+    return [] if first is None else [first, *consumer.consume(most, 0)]
 
 
 def content_of(message: Any) -> Content:

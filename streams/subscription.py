@@ -11,6 +11,7 @@ from confluent_kafka import KafkaException, TopicPartition
 
 from ..schemas.errors import DataExpiredError, InvalidError
 from .cluster import TIMEOUT_SECONDS, Cluster
+from .lookup import fetch_waiting
 
 _BATCH = 5000
 _POLL_SECONDS = 0.25
@@ -69,8 +70,8 @@ class Subscription:
         self._consumer.assign([TopicPartition(self._topic, *place) for place in enumerate(self._offsets)])
 
     def _fetch(self) -> list[tuple[bytes, bytes]]:
-        first, records = self._consumer.poll(_POLL_SECONDS), list[tuple[bytes, bytes]]()
-        for message in () if first is None else (first, *self._consumer.consume(_BATCH, 0)):
+        records: list[tuple[bytes, bytes]] = []
+        for message in fetch_waiting(self._consumer, _POLL_SECONDS, _BATCH):
             if not message.error():
                 self._offsets[message.partition()] = message.offset() + 1
                 records.append((message.key(), message.value()))

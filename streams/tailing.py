@@ -13,6 +13,7 @@ from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from ..schemas.errors import InvalidError
 from ..store.watchers import Arrival
 from .cluster import TIMEOUT_SECONDS, Cluster
+from .lookup import fetch_waiting
 
 Result = TypeVar("Result")
 Offsets = dict[int, int]
@@ -73,9 +74,7 @@ class Tail:
             if new := self._partitions() - self._assigned:
                 self._consumer.incremental_assign([TopicPartition(self._topic, n, offsets.get(n, 0)) for n in new])
             self._assigned, self._looked = self._assigned | new, time.monotonic()
-        # `consume` waits out its whole timeout unless the batch fills.
-        first = self._consumer.poll(_POLL_SECONDS)
-        messages = [] if first is None else [first, *self._consumer.consume(_BATCH, 0)]
+        messages = fetch_waiting(self._consumer, _POLL_SECONDS, _BATCH)
         for message in messages:
             if message.error():
                 raise KafkaException(message.error())

@@ -5,23 +5,23 @@
 
 import time
 from collections.abc import Generator, Iterable
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from confluent_kafka import ConsumerGroupTopicPartitions, IsolationLevel, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import (
     AdminClient,
     AlterConfigOpType,
     ConfigEntry,
     ConfigResource,
-    OffsetSpec,
     ResourceType,
 )
 from confluent_kafka.cimpl import NewTopic
 
-from ..schemas.errors import SetupError
+from ..schemas.errors import SetupError, UnreachableError
 from .cluster import TIMEOUT_SECONDS, Cluster
 from .definitions import definitions, wanted_topics
+from .positions import Positions
 from .security import tls_context
 
 
@@ -49,7 +49,7 @@ def prepare_receiver(cluster: Cluster, name: str, channel: str) -> tuple[list[in
     """Makes a receiver's topics, puts its group at their ends, and returns those: the channel's, the retries'."""
     with admin_client(cluster) as admin:
         counts = _ensure_receiver(admin, cluster, name, channel)
-        data, retry = (end_offsets(admin, topic, count) for topic, count in counts.items())
+        data, retry = _end_offsets(cluster, counts)
         starts = [
             TopicPartition(topic, partition, offset)
             for topic, offsets in zip(counts, (data, retry), strict=True)
@@ -130,15 +130,12 @@ def _ensure(admin: Any, cluster: Cluster, topic: str, key: str, partitions: int 
     return len(known)
 
 
-def end_offsets(admin: Any, topic: str, partitions: int) -> list[int]:
-    wanted = {TopicPartition(topic, partition): OffsetSpec.latest() for partition in range(partitions)}
-    deadline = time.monotonic() + TIMEOUT_SECONDS
-    while True:
-        try:
-            found = admin.list_offsets(wanted, isolation_level=IsolationLevel.READ_COMMITTED)
-            return [found[partition].result().offset for partition in wanted]
-        except KafkaException:
-            # A new partition has no leader for a moment.
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(0.05)
+def _end_offsets(cluster: Cluster, counts: dict[str, int]) -> list[list[int]]:
+    """A new partition is unknown to some brokers, or has no leader, for a moment."""
+    positions, deadline = Positions(cluster), time.monotonic() + TIMEOUT_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(UnreachableError, KeyError):
+            ends = positions.ends(counts)
+            return [[ends[topic, number] for number in range(count)] for topic, count in counts.items()]
+        time.sleep(0.05)
+    raise cluster.unreachable(f"it did not tell where {' and '.join(counts)} end")

@@ -1,11 +1,12 @@
 """Records that Kafka drops, messages that kill, more partitions, a restored database and a great backlog."""
 
 import asyncio
+import contextlib
 import time
 from datetime import UTC, datetime
 
 import pytest
-from confluent_kafka import OFFSET_END, TopicPartition
+from confluent_kafka import OFFSET_END, Consumer, TopicPartition
 from confluent_kafka.admin import AdminClient
 from support.system import APPS, move_clock, until
 from support.targets import Target
@@ -304,6 +305,15 @@ async def test_a_rollup_that_was_frozen_cannot_put_an_offset_back(database):
     assert await intake.take_in(database, "events", records)
     assert await intake.take_in(database, "events", records[1:3])
     assert await intake.read_offsets(database, "events") == {0: 5}
+
+
+async def test_the_rollups_group_shows_kafkas_own_tools_how_far_it_is(bare):
+    bare.produce("events", [], [], [], key=b"one partition")
+    await bare.start("rollup")
+    options = {"bootstrap.servers": bare.kafka, "group.id": f"{bare.prefix}.rollup"}
+    with contextlib.closing(Consumer(options)) as tool:
+        partitions = [TopicPartition(f"{bare.prefix}.events", number) for number in range(4)]
+        await until(lambda: max(each.offset for each in tool.committed(partitions, 30)) == 3)
 
 
 async def test_a_rollup_starts_anew_when_events_lie_unread(bare):

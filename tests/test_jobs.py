@@ -23,6 +23,7 @@ async def test_a_tree_is_done_when_every_message_reached_every_receiver(system):
     assert job.duration == pytest.approx((job.finished_at - job.started_at).total_seconds())
     [source] = await system.jobs(parent_id=job.id)
     assert (source.name, source.channel, source.messages, source.launch) == ("registry", "scripted", 2, "subjob")
+    assert [entry.text for entry in await system.client.job_log(source.id)][:2] == ["started", "ended done"]
     leaves = await system.jobs(parent_id=source.id)
     assert {(leaf.name, leaf.seq, leaf.key) for leaf in leaves} == {
         ("crm", 0, "a"),

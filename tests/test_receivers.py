@@ -83,3 +83,19 @@ async def test_a_handler_that_blocks_does_not_cost_the_worker_its_leases(bare):
     await bare.start("api", "rollup", "dispatcher", worker="main")
     jobs = await asyncio.gather(bare.run("blocks-a-thread", seconds=5), bare.run("blocks-the-loop", seconds=5))
     assert [(job.status, job.attempt) for job in jobs] == [("done", 1)] * 2
+
+
+async def test_a_handler_sees_its_messages_headers_as_they_were_written(system):
+    job = await system.client.start("outside", external=True)
+    root, source = ["anabranch-root", job.id], ["anabranch-source", "s"]
+    written = [
+        [root, source, ["anabranch-seq", "0"]],
+        [root, source, ["anabranch-seq", "01"]],
+        [source, root, ["anabranch-seq", "2"]],
+        [root, source, ["anabranch-seq", "3"], ["tenant", "north"]],
+    ]
+    for headers in written:
+        system.produce("data.raw", b"text", key=b"in order", headers=list(map(tuple, headers)))
+    await until(lambda: len(system.ledger(job.id)) == len(written))
+    assert [entry["headers"] for entry in system.ledger(job.id)] == written
+    await system.client.abort(job.id)

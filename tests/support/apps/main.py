@@ -148,7 +148,7 @@ def typed(message: Message[Person]):
 
 @app.receiver("raw", channel="raw")
 async def raw(message: Message[bytes]):
-    note("raw", message, data=message.data.decode())
+    note("raw", message, data=message.data.decode(), headers=[[k, v.decode()] for k, v in message.headers.items()])
 
 
 @app.receiver("hasty", channel="hasty", timeout=0.2, max_attempts=2, backoff=0)
