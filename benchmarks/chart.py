@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from html import escape
 
-_ROW, _NAMES, _BARS, _WIDTH = 20, 230, 400, 720
+_ROW, _NAMES, _BARS, _WIDTH = 20, 260, 400, 740
 
 
 def draw(panels: Mapping[str, Mapping[str, float]], marked: str) -> str:
