@@ -21,9 +21,9 @@ _ADD_CHANGES = f"""
     insert into anabranch.outbox (topic, body) values ('{CHANGES}', $1)
     returning pg_notify('anabranch_changed', ''), case when $2 then pg_notify('anabranch_ended', '') end
 """
+_TAKE_ROWS, _TAKE_BYTES = 500, 200_000
 # Ids commit out of order, so rows are taken by deleting them, never by the highest id seen. Within one
 # tree they are in order, since each is added under the tree's lock.
-_TAKE_ROWS, _TAKE_BYTES = 500, 200_000
 _TAKE = f"""
     with oldest as (
         select id, sum(length(body)) over (order by id) - length(body) as bytes_before
