@@ -14,7 +14,7 @@ from ..schemas.retrying import backoff
 from ..schemas.tally import Tally, bump
 from ..schemas.values import SECOND
 from .database import Connection, Row, hint
-from .statements import array_text
+from .statements import array_text, found
 
 SELECT = """
     select pipelines.*, anabranch.clock() as now,
@@ -25,12 +25,8 @@ SELECT = """
 _LOCK = "select from anabranch.pipelines where name = $1 for no key update"
 _HISTORY = "pipeline", "number", "entry", "event", "step", "actor", "value", "detail", "attempt", "took"
 _TICKET_TASKS = 1000
-# Ends an update of `task` from rows `new`, for pipeline $1. As a plain join, the planner may take one pipeline to
-# have few tasks, and walk them all for each row.
-BY_NUMBER = """
-    , lateral (select ctid from anabranch.tasks where (pipeline, number) = ($1, new.number) offset 0) as found
-    where task.ctid = found.ctid
-"""
+# Ends an update of `task` from rows `new`, for pipeline $1.
+BY_NUMBER = f", {found('tasks', ['number'], 'ctid', 'and pipeline = $1 offset 0')} where task.ctid = found.ctid"
 _NEIGHBOURS = """
     select task.number, task.step, ahead.step as ahead, task.alone or coalesce(ahead.alone, false) as alone,
         task.key
