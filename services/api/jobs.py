@@ -58,9 +58,11 @@ async def count_jobs(state: State, caller: Reader, wanted: Annotated[JobFilter, 
 @router.get("/jobs/{id}")
 async def read_job(state: State, caller: Reader, id: str, wait: Annotated[float, Query(ge=0)] = 0) -> JobInfo:
     """The job, once it is final or after `wait` seconds (300 at most)."""
+    if not wait:
+        return await state.job(caller, id)
     with state.waiters.watching(JobId.parse(id)) as ending:
         info = await state.job(caller, id)
-        if wait and not info.final:
+        if not info.final:
             await asyncio.wait([ending], timeout=min(wait, WAIT_SECONDS))
             return (ending.done() and ending.result()) or await state.job(caller, id)
     return info
