@@ -25,14 +25,14 @@ async def compare(deployment: Deployment, size: int, rounds: int, peers: list[st
     url, token, kafka, database = deployment.variables.values()
     figures = {work: defaultdict(list) for work in TITLES}
     waiting = []
+
+    async def alone(work: Callable[..., Awaitable[float]], *arguments: object) -> float:
+        await ours.settle(database)
+        return await work(client, *arguments)
+
     async with Client(url, token) as client:
         await ours.wide_fan_out(client, database, size // 5)  # The broker's JVM starts cold, for everyone.
         for number in range(1, rounds + 1):
-
-            async def alone(work: Callable[..., Awaitable[float]], *arguments: object) -> float:
-                await ours.settle(database)
-                return await work(client, *arguments)
-
             found = {
                 OURS: {
                     "latency": await alone(ours.idle_latency),
