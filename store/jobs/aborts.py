@@ -21,8 +21,13 @@ _PUT = f"""
 """
 _LIFT = """
     update anabranch.aborts as known
-    set state = 'lifted', changed = anabranch.clock(), dropping = string_to_array(lifted.dropping, ' ')
+    set state = 'lifted', changed = anabranch.clock(),
+        dropping = array(select distinct unnest(known.dropping || string_to_array(lifted.dropping, ' ')))
     from unnest($1::text[], $2::text[]) as lifted (job, dropping) where known.job = lifted.job and state = 'held'
+"""
+_ADD_DROPPING = """
+    update anabranch.aborts set dropping = dropping || $3::text, changed = anabranch.clock()
+    where (job, generation) = ($1, $2) and $3 <> all(dropping)
 """
 _CHANGED = "select job, generation, state, since, dropping from anabranch.aborts where changed >= $1"
 
@@ -34,7 +39,7 @@ class Abort(NamedTuple):
     state: State
     since: int
     dropping: list[str]
-    """Once it is lifted: the receivers that are known to have dropped some of its messages."""
+    """The receivers that are known to have dropped some of its messages."""
 
 
 async def record(
@@ -53,6 +58,11 @@ async def lift(connection: Connection, jobs: Iterable[Node]) -> None:
         dropping[job.id].update(name for name, counts in job.descendants.items() if name and "aborted" in counts)
     if dropping:
         await connection.execute(_LIFT, *transpose((str(job), " ".join(names)) for job, names in dropping.items()))
+
+
+async def add_dropping(database: Database, job: JobId, generation: int, receiver: str) -> None:
+    """A worker's own word. The tree's counts, which `lift` goes by, may be behind."""
+    await database.fetch(_ADD_DROPPING, str(job), generation, receiver)
 
 
 async def changed_since(database: Database, time: int) -> list[Abort]:

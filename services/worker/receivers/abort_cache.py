@@ -1,5 +1,7 @@
 """What a worker knows of the jobs that operators have aborted or deleted."""
 
+import asyncio
+
 from ....schemas.jobs.ids import JobId, Place
 from ....schemas.values.encoding import SECOND
 from ....store.database import Database
@@ -24,26 +26,39 @@ class Aborts:
     """A receiver that has begun to drop an abort's messages drops the rest too, even once the abort is lifted.
 
     They would otherwise pass the earlier ones of their keys. The platform sends them all again, in order.
+    Another worker may get the rest, so `save` must come before a dropped message's offset is committed.
     """
 
     def __init__(self) -> None:
         self.by_root: dict[int, dict[JobId, dict[int, aborts.Abort]]] = {}
         self._dropping: set[tuple[JobId, str]] = set()
-        self._read_at = 0
+        self._unsaved: set[tuple[JobId, int, str]] = set()
+        self._read_at, self._news = 0, False
+        self._reading = asyncio.Lock()
 
-    async def refresh(self, database: Database, now: int) -> bool:
-        """Returns whether there is a new one."""
-        news, afresh = False, now // _FORGET != self._read_at // _FORGET
-        changed = await aborts.changed_since(database, 0 if afresh else self._read_at - _OVERLAP)
-        if afresh:
-            self.by_root, jobs = {}, {abort.job for abort in changed}
-            self._dropping = {each for each in self._dropping if each[0] in jobs}
-        for abort in changed:
-            known = self.by_root.setdefault(abort.job.root, {}).setdefault(abort.job, {})
-            news |= abort.state != "lifted" and known.get(abort.generation) != abort
-            known[abort.generation] = abort
-        self._read_at = now
+    async def refresh(self, database: Database, now: int) -> None:
+        async with self._reading:
+            afresh = now // _FORGET != self._read_at // _FORGET
+            changed = await aborts.changed_since(database, 0 if afresh else self._read_at - _OVERLAP)
+            if afresh:
+                self.by_root, jobs = {}, {abort.job for abort in changed}
+                self._dropping = {each for each in self._dropping if each[0] in jobs}
+            for abort in changed:
+                known = self.by_root.setdefault(abort.job.root, {}).setdefault(abort.job, {})
+                self._news |= abort.state != "lifted" and known.get(abort.generation) != abort
+                known[abort.generation] = abort
+            self._read_at = now
+
+    def take_news(self) -> bool:
+        """Whether a new one has been read since the last call."""
+        news, self._news = self._news, False
         return news
+
+    async def save(self, database: Database) -> None:
+        """Tells the other workers which receivers have begun to drop."""
+        for each in list(self._unsaved):
+            await aborts.add_dropping(database, *each)
+            self._unsaved.discard(each)
 
     def covering(self, job: JobId, place: Place | None, asked: int) -> Stopped | None:
         """`asked` is the run of an operator's retry, which overrides every abort before it."""
@@ -63,4 +78,8 @@ class Aborts:
     def _drops(self, abort: aborts.Abort, receiver: str) -> bool:
         if abort.state == "held":
             self._dropping.add((abort.job, receiver))
-        return (abort.job, receiver) in self._dropping or receiver in abort.dropping
+        if receiver in abort.dropping:
+            return True
+        if begun := (abort.job, receiver) in self._dropping:
+            self._unsaved.add((abort.job, abort.generation, receiver))
+        return begun

@@ -35,7 +35,9 @@ class Receivers:
             for known in await receivers.current(self._database)
             if not known.spec.group and (handling := self._choose(known))
         }
-        news = bool(mine) and await self._aborts.refresh(self._database, self._publisher.now())
+        if mine:
+            await self._aborts.refresh(self._database, self._publisher.now())
+        news = self._aborts.take_news()
         for key in self._running.keys() - mine.keys():
             log.warning("receiver %s was retired or changed, and stops running here as it was", key[0])
             self._running.pop(key)[1].set()

@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict, deque
 from collections.abc import Callable
 from contextvars import Context
+from functools import partial
 from typing import Any, Literal
 
 from pydantic_core import from_json
@@ -35,7 +36,7 @@ class Outcomes(Listener[Delivery]):
         self._now = publisher.clock.now
         self._settled: SettledOutcomes = defaultdict(Settled)
         self._lines: deque[Line] = deque()
-        self._lines_announced = False
+        self._lines_announced = self._has_dropped = False
         self._events: list[EncodedEvent] = []
         self._rejections: list[Rejection] = []
         self._ending: list[Sources] = []
@@ -97,7 +98,7 @@ class Outcomes(Listener[Delivery]):
         if isinstance(error, Overtaken):
             status = "error"
         elif isinstance(error, Dropped):
-            detail["dropped"] = True
+            detail["dropped"] = self._has_dropped = True
         if status in ("error", "aborted") and (content := task.content).size <= COPY_BYTES:
             detail["message"] = content
         return self._finished(task, status, started, ended, detail)
@@ -160,6 +161,7 @@ class Outcomes(Listener[Delivery]):
             rejections, self._rejections = self._rejections, []
             ending, self._ending = self._ending, []
             awaiting, self._awaiting = self._awaiting, []
+            has_dropped, self._has_dropped = self._has_dropped, False
             self._lines_announced = False
             events[:0] = pack_lines(self._lines.popleft() for _ in range(len(self._lines)))
             events += pack_outcomes(settled)
@@ -169,6 +171,8 @@ class Outcomes(Listener[Delivery]):
                 await sources.end()
             if rejections:
                 await retry_forever("storing rejected records", lambda rejections=rejections: self._reject(rejections))
+            if has_dropped:
+                await retry_forever("noting dropped messages", partial(self._aborts.save, self._publisher.database))
             await sent
             for window, offsets in final.items():
                 window.settle(offsets)

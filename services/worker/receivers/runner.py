@@ -52,6 +52,7 @@ class ReceiverRunner:
     def __init__(self, registration: Registration, publisher: KafkaPublisher, aborts: Aborts) -> None:
         self._name, self._registration, self._publisher = registration.name, registration, publisher
         self._channel_topic = publisher.cluster.topic_of(registration)
+        self._aborts = aborts
         self._outcomes = Outcomes(publisher, aborts, lambda: self._consumer.notice_settled())
         self._executor: Executor[Delivery] | None = None
         grant = partial(receivers.grant, publisher.database, self._name)
@@ -80,6 +81,7 @@ class ReceiverRunner:
             with contextlib.suppress(UnreachableError, TimeoutError):  # Receivers work on without PostgreSQL.
                 async with asyncio.timeout(_ASK_SECONDS):  # `wait_for` can swallow the cancellation that stops us.
                     await self._publisher.clock.outrank_others(self._publisher.database)
+                    await self._aborts.refresh(self._publisher.database, self._publisher.now())
         deliveries = await self._read(records, windows, max(run, self._publisher.clock.least_run))
         if self._registration.key_format != "text" or self._registration.format == "registry":
             await retry_forever("asking the schema registry", partial(self._read_formats, deliveries))

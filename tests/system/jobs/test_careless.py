@@ -6,7 +6,7 @@ from support.targets import unique
 
 from anabranch.schemas.jobs.ids import JobId
 from anabranch.schemas.jobs.operator_actions import REPEAT_SECONDS
-from anabranch.schemas.kafka.records import Content, position
+from anabranch.schemas.kafka.records import ROOT, SEQ, SOURCE, Content, position
 from anabranch.sdk import AnabranchError
 from anabranch.store.jobs import retries
 from anabranch.store.jobs.job_rows import read_leaf
@@ -102,3 +102,29 @@ async def test_a_second_abort_and_retry_keep_the_order_of_keys_and_no_redelivery
     await client.abort(job.id)
     assert await retries.redeliver(bare.database, read, None) == 0
     assert (await client.job(job.id)).status == "aborted"
+
+
+async def test_a_new_worker_goes_on_dropping_where_an_earlier_one_began_before_the_rollup_knew(bare):
+    await bare.start("api", "rollup", "dispatcher", worker="resuming")
+    await bare.stop("worker")
+    job = await bare.client.start("outside", external=True)
+    source = {"root": job.id, "source": "s", "channel": "numbers"}
+    await bare.client.report([source | {"type": "source.closed", "messages": 2, "status": "done"}])
+    await bare.job_when(job.id, lambda job: "counter: 0 of 2" in job.waiting_for)
+    await bare.client.abort(job.id)
+    await bare.stop("rollup")
+
+    async def deliver_to_a_new_worker(seq):
+        reports = len(bare.read("events"))
+        bare.produce("data.numbers", {}, key=b"k", headers={ROOT: job.id, SOURCE: "s", SEQ: str(seq)})
+        await bare.start(worker="resuming")
+        await until(lambda: len(bare.read("events")) > reports)
+
+    await deliver_to_a_new_worker(0)
+    await bare.stop("worker")
+    await bare.client.retry(job.id)
+    await deliver_to_a_new_worker(1)
+    assert bare.ledger(job.id) == [], "message 1 must not pass message 0, which has yet to be sent again"
+    await bare.start("rollup")
+    await until(lambda: len(bare.ledger(job.id)) == 2)
+    assert [entry["seq"] for entry in bare.ledger(job.id)] == [0, 1]

@@ -49,7 +49,10 @@ async def test_a_loop_that_fails_while_it_is_stopped_is_not_started_again():
 async def test_a_receiver_that_is_stopped_just_as_postgresql_answers_does_not_read_on():
     """`asyncio.wait_for` of Python 3.11 swallows a cancellation that comes at that moment."""
 
-    async def answer_and_stop(_):
+    async def answer(_):
+        pass
+
+    async def answer_and_stop(*_):
         asyncio.get_running_loop().call_soon(delivering.cancel)
 
     async def read(*_):
@@ -57,9 +60,9 @@ async def test_a_receiver_that_is_stopped_just_as_postgresql_answers_does_not_re
         pytest.fail("it went on reading")
 
     runner = ReceiverRunner.__new__(ReceiverRunner)
-    runner._publisher = SimpleNamespace(
-        clock=SimpleNamespace(outrank_others=answer_and_stop, least_run=0), database=None
-    )
+    clock = SimpleNamespace(outrank_others=answer, least_run=0)
+    runner._publisher = SimpleNamespace(clock=clock, database=None, now=lambda: 0)
+    runner._aborts = SimpleNamespace(refresh=answer_and_stop)
     runner._executor, runner._read = None, read
     delivering = asyncio.create_task(runner._deliver([], {}, 0))
     with pytest.raises(asyncio.CancelledError):
