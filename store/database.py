@@ -60,6 +60,8 @@ _BEGIN = f"""
 _COUNT_MIGRATIONS = "select from anabranch.schema_migrations"
 KEPT_PLANS = "set local plan_cache_mode = force_generic_plan; set local enable_sort = off"
 """An opening for statements that take longer to plan than to run. Their order must come from an index."""
+FRESH_PLANS = "set local plan_cache_mode = force_custom_plan; set local jit = off"
+"""An opening for statements whose best plan depends on their arguments."""
 _READ_ONLY = "current_setting('transaction_read_only') = 'on'"
 _IS_READ_ONLY = "PostgreSQL (ANABRANCH_DATABASE) is read-only, as during a failover"
 
@@ -108,7 +110,7 @@ class Database:
 
         async def attempt() -> list[Row]:
             async with connection.transaction():
-                await connection.execute("set local plan_cache_mode = force_custom_plan; set local jit = off")
+                await connection.execute(FRESH_PLANS)
                 return await connection.fetch(query, *arguments)
 
         async with self.connection() as connection:

@@ -209,16 +209,12 @@ _EVENT = TypeAdapter[Event](Event)
 _USERS_JSON = b'"result', b'"metadata"', b'"state"', b'"cursor"'
 
 
-def _has_users_json(value: bytes) -> bool:
-    return any(value.find(name) >= 0 for name in _USERS_JSON)
-
-
 def parse_events(value: bytes | None) -> tuple[list[Event], list[str]]:
     """The events in a record, and what is wrong with the rest of it. A bad event does not spoil its neighbours."""
     if value is None:
         return [], ["the record has no value"]
     try:
-        exact = quote_long_fractions(value) if value.find(b".") >= 0 and _has_users_json(value) else value
+        exact = quote_long_fractions(value) if any(value.find(name) >= 0 for name in _USERS_JSON) else value
         return EVENTS.validate_json(exact) if exact.startswith(b"[") else [_EVENT.validate_json(exact)], []
     except ValidationError:
         pass

@@ -4,11 +4,13 @@ A plain record's seq is its number within its source. Offsets cannot serve, sinc
 in them. So one reader numbers the records, and everybody else looks them up by position.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from pydantic import BaseModel
 
 from ..jobs.ids import Place, locate
+from ..kafka.records import ROOT, SEQ, SOURCE, read_number, read_origin
 
 
 class Address(NamedTuple):
@@ -21,6 +23,12 @@ class Address(NamedTuple):
     @property
     def place(self) -> Place:
         return locate(self.root, self.source)
+
+
+def read_address(headers: Mapping[str, bytes | None]) -> Address:
+    """Raises InvalidError if a header is missing or malformed."""
+    root, source, _ = read_origin(headers.get(ROOT), headers.get(SOURCE))
+    return Address(root, source, read_number(SEQ, headers.get(SEQ)))
 
 
 class Entry(NamedTuple):

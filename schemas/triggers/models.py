@@ -11,6 +11,7 @@ from ..jobs.models import JobRequest, Launch
 from ..jobs.status import Status
 from ..limits import Label, Name, Priority, Seconds
 from ..paging import Paging, Strict
+from ..registry.models import TopicName
 from ..values.encoding import encode
 from ..values.matching import ABOUT_MATCH, Match, match_in_words, matches
 from .describe_rule import in_words
@@ -191,7 +192,7 @@ class EventTrigger(_Watcher):
     launch = "event"
 
     type: Literal["event"]
-    topic: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9._-]{1,249}$")] = Field(description="Its full name.")
+    topic: TopicName = Field(description="Its full name.")
     match: Match = Field(default={}, description=ABOUT_MATCH)
 
     @property

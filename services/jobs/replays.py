@@ -9,8 +9,8 @@ from ...schemas.errors import ConflictError, InvalidError
 from ...schemas.jobs.ids import JobId
 from ...schemas.jobs.models import JobInfo
 from ...schemas.jobs.replays import ReplayPlan, ReplayRequest
-from ...schemas.kafka.records import ROOT, SEQ, SOURCE, position, read_number, read_origin
-from ...schemas.topics.tracking import Address
+from ...schemas.kafka.records import ROOT, SOURCE, position, read_origin
+from ...schemas.topics.tracking import Address, read_address
 from ...schemas.values.encoding import SECOND, to_micros
 from ...store.idempotency import Key
 from ...store.registry import receivers
@@ -106,10 +106,8 @@ async def _without_flows_messages(platform: Platform, plan: ReplayPlan, records:
 
 
 def _address(record: Any) -> Address | None:
-    headers = dict[str, bytes | None](record.headers() or ())
     try:
-        root, source, _ = read_origin(headers.get(ROOT), headers.get(SOURCE))
-        return Address(root, source, read_number(SEQ, headers.get(SEQ)))
+        return read_address(dict(record.headers() or ()))
     except InvalidError:
         return None
 

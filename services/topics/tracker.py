@@ -7,8 +7,8 @@ from contextlib import closing
 from typing import Any, NamedTuple
 
 from ...schemas.errors import InvalidError
-from ...schemas.kafka.records import ROOT, SEQ, SOURCE, Content, Rejection, read_number, read_origin, stored_key
-from ...schemas.topics.tracking import Address, Entry, Stretch, Tracking
+from ...schemas.kafka.records import ROOT, SEQ, SOURCE, Content, Rejection, stored_key
+from ...schemas.topics.tracking import Address, Entry, Stretch, Tracking, read_address
 from ...store.jobs import adoption
 from ...store.kafka import lost_records
 from ...store.kafka.rejected import reject
@@ -86,8 +86,7 @@ class Tracker:
         if plain and self._existing:
             return _Record(offset, key, None, True)
         try:
-            root, source, _ = read_origin(headers.get(ROOT), headers.get(SOURCE))
-            return _Record(offset, key, Address(root, source, read_number(SEQ, headers.get(SEQ))), False)
+            return _Record(offset, key, read_address(headers), False)
         except InvalidError as error:
             return _Record(offset, key, None, plain, (content_of(message), str(error)))
 

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from operator import itemgetter, sub
 from typing import Any, Literal
 
+from ...schemas.jobs.ids import JobId
 from ...schemas.jobs.reports import SettledReport
 from ..database import Connection
 from ..sql import Bulk, Write, array_text, transpose
@@ -155,6 +156,17 @@ def settled_writes(reports: Iterable[SettledReport]) -> list[Write]:
             else:
                 rows += [(*outcome, *row, details[outcome].get(row[0])) for row in members]
     return _ADD_BLOCKS(blocks) + _ADD_ROWS(rows)
+
+
+async def stored_seqs(connection: Connection, source: JobId, receiver: str, seqs: range) -> set[int]:
+    """Those in the range that have a subjob, as a row or in a block."""
+    table = subjobs(
+        "(root, source, receiver) = ($1, $2, $3)",
+        "seq >= $4 and seq < $5",
+        f"bucket between $4::integer / {BUCKET} and $5::integer / {BUCKET}",
+    )
+    rows = await connection.fetch(f"select seq from {table} as job", *source[:2], receiver, seqs.start, seqs.stop)
+    return {row[0] for row in rows}
 
 
 async def unpack(connection: Connection, wanted: Seqs) -> None:

@@ -14,7 +14,7 @@ from ...schemas.jobs.tree import Leaf
 from ...schemas.kafka.records import split_position
 from ...schemas.limits import KEY_CHARACTERS
 from ...schemas.values.encoding import SECOND
-from ..database import Database
+from ..database import FRESH_PLANS, Database
 from ..runs import replay_keys
 from .blocks import BUCKET, subjobs
 from .job_rows import read_leaf
@@ -26,7 +26,6 @@ LARGE = 50_000
 _JUDGING = 300 * SECOND
 """Longer than it takes to judge a portion of a replay and queue it."""
 _BEGUN = ["running", "retry", "done"]
-_PLAN_AFRESH = "set local plan_cache_mode = force_custom_plan; set local jit = off"
 
 _AT_RECEIVER = "(root, source, receiver) = (source.root, source.source, $2)"
 _TAKEN_UP = "own_status::text = any($5) and (attempt <> 0 or $6)"
@@ -150,7 +149,7 @@ async def _read_latest(
         replay = own[0] if is_large else None
         wanted = channel, receiver, keys, min(map(_search_from, leaves)), statuses, queued_too, own, replay
         if replay:
-            async with database.transaction(_PLAN_AFRESH) as connection:
+            async with database.transaction(FRESH_PLANS) as connection:
                 await connection.execute(replay_keys.LOCK, replay)
                 await connection.execute(_REMEMBER, *wanted)
         for key, *values in await database.search(_LATEST, *wanted):

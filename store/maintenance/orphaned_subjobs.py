@@ -6,7 +6,7 @@ from ...schemas.jobs.status import Status
 from ...schemas.jobs.tree import RUN_PROVISIONAL, Outcome, SourceNode
 from ..database import Connection, Database
 from ..jobs import trees
-from ..jobs.blocks import BUCKET, subjobs
+from ..jobs.blocks import stored_seqs
 from ..jobs.job_rows import read_source
 
 _CHUNK = 5000
@@ -32,12 +32,6 @@ _WAITING_FOR_RETIRED = f"""
         )
     limit 100
 """
-_IN_RANGE = subjobs(
-    "(root, source, receiver) = ($1, $2, $3)",
-    "seq >= $4 and seq < $5",
-    f"bucket between $4::integer / {BUCKET} and $5::integer / {BUCKET}",
-)
-_HEARD_OF = f"select seq from {_IN_RANGE} as job"
 _UNFINISHED = f"""
     select seq, run, attempt from anabranch.receiver_jobs
     where (root, source, receiver) = ($1, $2, $3) and status in ('running', 'retry') and status <> 'done'
@@ -65,7 +59,7 @@ async def end_outstanding(
         async with database.transaction() as connection:
             forest = await trees.lock(connection, [source.id.root])
             seqs = range(first, min(first + _CHUNK, messages))
-            heard = {row[0] for row in await connection.fetch(_HEARD_OF, *source.id[:2], receiver, first, seqs.stop)}
+            heard = await stored_seqs(connection, source.id, receiver, seqs)
             outcome = Outcome(0 if before is None else RUN_PROVISIONAL, 0, status, 0, detail)
             outcomes = {seq: outcome for seq in seqs if seq not in heard and seq not in unsent}
             ended += await _end(connection, forest, source, receiver, outcomes)

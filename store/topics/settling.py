@@ -17,7 +17,7 @@ from ...schemas.topics.observing import PartitionProgress
 from ...schemas.topics.tracking import Segment
 from ..database import Connection, Database
 from ..jobs import trees
-from ..jobs.blocks import BUCKET, subjobs
+from ..jobs.blocks import stored_seqs
 from ..monitoring import throughput
 from ..registry import receivers
 from ..registry.receivers import Registration
@@ -30,12 +30,6 @@ _NEVER_READ = (
     "the message was lost: receiver {name!r} passed its offset and reported nothing, "
     "as when Kafka has compacted or dropped the record first"
 )
-_IN_RANGE = subjobs(
-    "(root, source, receiver) = ($1, $2, $3)",
-    "seq between $4 and $5",
-    f"bucket between $4::integer / {BUCKET} and $5::integer / {BUCKET}",
-)
-_REPORTED = f"select seq from {_IN_RANGE} as job"
 
 
 class Unnamed(NamedTuple):
@@ -117,8 +111,8 @@ async def unreported(
                     by_source[run.root, run.source][seq] = key, position(segment.partition, offset)
     for origin, messages in by_source.items():
         place = locate(*origin)
-        rows = await connection.fetch(_REPORTED, *place.id[:2], receiver, min(messages), max(messages))
-        for seq in messages.keys() - {row[0] for row in rows}:
+        reported = await stored_seqs(connection, place.id, receiver, range(min(messages), max(messages) + 1))
+        for seq in messages.keys() - reported:
             reports.append(LeafReport(place.root, place, receiver, seq, outcome, now, None, *messages[seq]))
     return reports
 
