@@ -5,6 +5,7 @@ import asyncio
 import multiprocessing
 from dataclasses import replace
 from multiprocessing.sharedctypes import Synchronized
+from multiprocessing.synchronize import Event
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -19,7 +20,7 @@ from anabranch.services.local.processes import free_ports
 APP = str(Path(__file__).with_name("realistic_app.py"))
 
 
-def relay(port: int, to: int, delay: Synchronized, requests: Synchronized) -> None:
+def relay(port: int, to: int, delay: Synchronized, requests: Synchronized, listening: Event) -> None:
     """Holds what a client sends for `delay` seconds, and counts each time that one sends."""
 
     async def copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, *, outward: bool) -> None:
@@ -37,7 +38,9 @@ def relay(port: int, to: int, delay: Synchronized, requests: Synchronized) -> No
         await asyncio.gather(*both, return_exceptions=True)
 
     async def listen() -> None:
-        await (await asyncio.start_server(serve, "127.0.0.1", port, limit=1 << 22)).serve_forever()
+        server = await asyncio.start_server(serve, "127.0.0.1", port, limit=1 << 22)
+        listening.set()
+        await server.serve_forever()
 
     uvloop.run(listen())
 
@@ -70,14 +73,17 @@ async def measure(deployment: Deployment, delay: Synchronized, requests: Synchro
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=300_000, help="subjobs in the wide run")
-    size, delay, requests = parser.parse_args().size, multiprocessing.Value("d"), multiprocessing.Value("q")
+    fresh = multiprocessing.get_context("spawn")  # A forked child hangs when it collects its parent's Kafka clients.
+    size, delay, requests = parser.parse_args().size, fresh.Value("d"), fresh.Value("q")
     with deploy(None, None, without=SERVICES) as deployment:
         direct, [port] = deployment.variables["ANABRANCH_DATABASE"], free_ports(0)
         to = urlsplit(direct).port
-        multiprocessing.Process(target=relay, args=(port, to, delay, requests), daemon=True).start()
+        fresh.Process(target=relay, args=(port, to, delay, requests, listening := fresh.Event()), daemon=True).start()
+        listening.wait()
         through = {"ANABRANCH_DATABASE": direct.replace(f":{to}/", f":{port}/")}
         distant = replace(deployment, variables=deployment.variables | through)
         commands = {name: ["serve", name] for name in SERVICES} | {name: ["worker", APP] for name in ("one", "two")}
+        commands["api"] += ["--port", str(urlsplit(deployment.variables["ANABRANCH_URL"]).port)]
         for child in [distant.launch(name, *command, quiet=True) for name, command in commands.items()]:
             distant.wait_for(child)
         uvloop.run(measure(deployment, delay, requests, size))
