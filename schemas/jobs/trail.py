@@ -23,12 +23,12 @@ class TrailItem(BaseModel):
     flow: str
     at: datetime | None = Field(description="When it ended, or else when it began.")
     error: str | None
-    latest: bool = Field(description="False for an earlier message, and for any while the receiver has `unread` ones.")
+    latest: bool = Field(description="False for an earlier message, and for any of a receiver that is in `unread`.")
 
 
 class Trail(BaseModel):
     items: list[TrailItem] = Field(description="By receiver, and then the newest first.")
     unread: dict[str, str] = Field(
-        description="The receivers that have yet to read records whose keys are not known, each with what those are."
+        description="The receivers that may have a later message than those shown, each with the reason."
     )
     more: bool = Field(description="The key is in more sources than were looked at, and the oldest are left out.")

@@ -12,6 +12,7 @@ from ..jobs.retries import send_dropped_messages
 from ..platform import Platform
 from .clearing import Clearing
 from .earlier_runs import EarlierRuns
+from .message_copies import copy_due
 
 _SECONDS = 0.5
 
@@ -35,6 +36,7 @@ def loops(platform: Platform) -> dict[str, Loop]:
         "accounting_for_earlier_runs": every(_SECONDS, earlier.account),
         "draining_unclosed_sources": every(2 * _SECONDS, earlier.drain),
         "sending_dropped_messages": every(_SECONDS, partial(send_dropped_messages, platform)),
+        "copying_failed_messages": every(4 * _SECONDS, partial(copy_due, platform)),
         "replaying": every(_SECONDS, partial(replays.send_portion, platform)),
         "reviewing_failed_trees": every(_SECONDS, clearing.review_trees),
         "clearing_outdated_failures": every(4 * _SECONDS, clearing.clear_outdated),

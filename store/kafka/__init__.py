@@ -4,5 +4,6 @@
 each receiver's commits, with the id of the topic that they count in. Records that a reader never got are noted in
 `lost_records.py`, those that it could not understand in `rejected.py`, and those that killed their worker in
 `poison_messages.py`. `run_floor.py` makes a later delivery outrank an earlier one even if the clock is put back.
-`mistakes.py` tells a job of the rejected records that name it.
+`mistakes.py` tells a job of the rejected records that name it, and `message_copies.py` keeps the messages of
+failures that were reported without one.
 """

@@ -9,6 +9,7 @@ from ..jobs.operator_actions import delete_trees
 from ..jobs.search_index import TERMS, lock_index
 from ..monitoring.throughput import KEPT_DAYS
 from ..sql import lateral_lookup
+from . import removed_messages
 
 _ROWS = 20_000
 _BLOCKS = 300
@@ -59,6 +60,7 @@ def micros_of_days(days: float) -> int:
 async def retire_old_trees(database: Database, settings: Settings) -> int:
     async with database.transaction() as connection:
         old = [row["root"] for row in await connection.fetch(_OLD_TREES, micros_of_days(settings.retention_days))]
+        await removed_messages.note(connection, old, by_key=False)
         await delete_trees(connection, old)
     return len(old)
 
@@ -86,6 +88,7 @@ class Purge:
             removed += self._note(await connection.fetchrow(_PURGE_SUBJOBS.format("root = any($1)"), roots, _ROWS))
             for table in (
                 "checkpoints",
+                "copies_due",
                 "follow_ups",
                 "failed_trees",
                 "log_lines",
@@ -109,7 +112,7 @@ class Purge:
 
 async def remove_old_bookkeeping(database: Database, settings: Settings) -> int:
     ages = [(table, column, settings.retention_days) for table, column in _AGED.items()]
-    removed = 0
+    removed = await removed_messages.merge_old(database, micros_of_days(settings.retention_days))
     for table, column, days in [*ages, ("audit", "at", settings.audit_days), *_SHORT_LIVED]:
         removed += await remove_older(database, table, column, days)
     return removed

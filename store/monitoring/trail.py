@@ -21,18 +21,19 @@ from ..database import Database
 from ..jobs.blocks import subjobs
 from ..jobs.job_rows import read_leaf, read_source
 from ..jobs.search_index import UNINDEXED
+from ..maintenance import removed_messages
 from ..sql import transpose
 
 _SOURCES = 500
 _CANDIDATES = f"""
     (select job.*, main.flow, main.department from anabranch.search_terms as listed
     join anabranch.sources as job using (root, source) join anabranch.main_jobs as main using (root)
-    where term = anabranch.key_term($2) and job.channel = $1 and job.longest <> {UNINDEXED} and not job.deleted
+    where term = anabranch.key_term($2) and job.channel = $1 and job.longest <> {UNINDEXED}
     order by listed.root desc, listed.source desc limit {_SOURCES + 1})
     union all
     select job.*, main.flow, main.department
     from anabranch.sources as job join anabranch.main_jobs as main using (root)
-    where job.longest = {UNINDEXED} and job.channel = $1 and not job.deleted
+    where job.longest = {UNINDEXED} and job.channel = $1
 """
 _WITH_KEY = subjobs("(root, source) = (wanted.root, wanted.source)", "key = $3", "$3 = any(keys)")
 _SUBJOBS = f"""
@@ -46,6 +47,9 @@ class _Message:
     seq: int
     subjobs: dict[str, Leaf]
     """By receiver: those that have begun."""
+
+    def is_deleted(self, receiver: str) -> bool:
+        return self.source.deleted or (receiver in self.subjobs and self.subjobs[receiver].deleted)
 
     @cached_property
     def position(self) -> int | None:
@@ -62,7 +66,7 @@ async def read(
     """`receivers` are the channel's present ones, which a source that is still open is taken to wait for.
 
     `behind` has Kafka's word on some of them: what each has yet to read, or None if it has read everything.
-    Another department's message is not shown, but nothing before it passes for the latest.
+    A message that is deleted or is another department's is not shown, but nothing before it passes for the latest.
     """
     key = stored_key(query.key.encode())
     rows = await database.search(_CANDIDATES, query.channel, key)
@@ -78,6 +82,7 @@ async def read(
             for message in sorted(messages, key=lambda message: message.source.id)
             if not _is_replay(message.source) and message.source.id.root in flows
             for name in _awaited(message.source, receivers)
+            if not message.is_deleted(name)
         }
         older = [
             source
@@ -85,15 +90,20 @@ async def read(
             if any(known.get(name, 0) <= (source.finished or 2**62) for name in _awaited(source, receivers))
         ]
     messages += await _messages(database, older, key)
+    removed = await removed_messages.until(database, query.channel, key)  # Last, so that no deletion falls between.
     unread = {name: why for name, why in {**_unread(sources, receivers), **behind}.items() if why}
-    lines, overtaken = defaultdict[str, list[TrailItem]](list), set[str]()
+    lines, overtaken = defaultdict[str, list[TrailItem]](list), dict[str, str]()
     for message in sorted(messages, key=cmp_to_key(_compare), reverse=True):
         for name in _awaited(message.source, receivers) | message.subjobs.keys():
             if message.source.id.root not in flows:
-                overtaken.add(name)
+                overtaken.setdefault(name, "another department has sent it a later message with this key")
+            elif message.is_deleted(name):
+                overtaken.setdefault(name, "a later message with this key has been deleted")
             elif query.history or not lines[name]:
-                if name in overtaken and not lines[name]:
-                    unread[name] = "another department has sent it a later message with this key"
+                if not lines[name] and name in overtaken:
+                    unread[name] = overtaken[name]
+                elif not lines[name] and _sent_after(message, messages) < removed:
+                    unread.setdefault(name, "a job that has been deleted may have sent a later message with this key")
                 latest = not lines[name] and name not in unread
                 lines[name].append(_item(message, name, flows[message.source.id.root], latest=latest))
     items = [item for name in sorted(lines) for item in lines[name]]
@@ -118,6 +128,14 @@ def _awaited(source: SourceNode, receivers: Collection[str]) -> set[str]:
 def _is_replay(source: SourceNode) -> bool:
     """It sends old messages to one receiver, so it is no later for being recent."""
     return source.id.source == REPLAY_SOURCE
+
+
+def _sent_after(message: _Message, messages: Sequence[_Message]) -> int:
+    """A replayed message goes by the tree that first sent it, and may be of any age if that is not among them."""
+    if not _is_replay(message.source):
+        return message.source.id.born
+    same = [each for each in messages if each.position is not None and each.position == message.position]
+    return min((each.source.id.born for each in same if not _is_replay(each.source)), default=0)
 
 
 def _compare(first: _Message, second: _Message) -> int:

@@ -1,0 +1,64 @@
+"""Remembers when deleted trees published, so that a record's trail does not take an older message for the latest.
+
+A mark is for one key of a channel, or for all of its keys. Whoever writes marks takes turns.
+"""
+
+from collections.abc import Sequence
+
+from ...schemas.jobs.replays import REPLAY_SOURCE
+from ..database import Connection, Database
+from ..jobs.blocks import subjobs
+
+_MOST_KEYS = 200_000
+"""Of one deletion. Its further sources get a mark for all keys, so that it stays quick."""
+
+_LOCK = "select pg_advisory_xact_lock(hashtext('anabranch.removed_messages'))"
+_MARK = """
+    insert into anabranch.removed_messages as known select channel, term, max(until) from ({}) as new group by 1, 2
+    on conflict (channel, term) do update set until = excluded.until where known.until < excluded.until
+"""
+# Only once a source is closed is `children` the number of its messages.
+_NOTE = f"""
+    with source as materialized (
+        select root, source, channel, children, coalesce(finished, anabranch.clock()) as until,
+            own_status <> 'running' and sum(children) over (order by children rows unbounded preceding) <= $2 as by_key
+        from anabranch.sources where root = any($1) and channel is not null and source <> {REPLAY_SOURCE}
+    ), keyed as materialized (
+        select channel, until, case when known.messages >= children then known.terms else '{{0}}' end as terms
+        from source left join lateral (
+            select count(distinct seq) as messages, array_agg(distinct anabranch.key_term(key)) as terms
+            from {subjobs("by_key and (root, source) = (source.root, source.source)", "key is not null")} as job
+        ) as known on by_key
+    )
+    {_MARK.format("select channel, unnest(terms) as term, until from keyed")}
+"""
+_MERGE = f"""
+    with old as (
+        delete from anabranch.removed_messages where ctid = any(array(
+            select ctid from anabranch.removed_messages where term <> 0 and until < anabranch.clock() - $1 limit 20000
+        )) returning *
+    ), merged as ({_MARK.format("select channel, 0 as term, until from old")})
+    select count(*) from old
+"""
+_UNTIL = """
+    select max(until) from anabranch.removed_messages where channel = $1 and term in (0, anabranch.key_term($2))
+"""
+
+
+async def note(connection: Connection, locked: Sequence[int], *, by_key: bool) -> None:
+    """For trees that this transaction deletes. Without `by_key`, and where keys are not known, it marks all keys."""
+    if locked:
+        await connection.execute(_LOCK)
+        await connection.execute(_NOTE, locked, _MOST_KEYS if by_key else 0)
+
+
+async def merge_old(database: Database, micros: int) -> int:
+    """Turns some marks of single keys that are older than this into marks of all keys, and returns their number."""
+    async with database.transaction() as connection:
+        await connection.execute(_LOCK)
+        return await connection.fetchval(_MERGE, micros)
+
+
+async def until(database: Database, channel: str, key: bytes | None) -> int:
+    """No deleted tree sent a message with this key after this time."""
+    return await database.fetchval(_UNTIL, channel, key) or 0

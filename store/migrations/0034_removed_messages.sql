@@ -1,0 +1,9 @@
+-- A message that was sent no later than `until` is in a tree that has been deleted. `term` is its key's `key_term`, or
+-- 0 for any key.
+create table anabranch.removed_messages (
+    channel text not null,
+    term bigint not null,
+    until bigint not null,
+    primary key (channel, term)
+);
+create index removed_messages_age on anabranch.removed_messages (until) where term <> 0;
