@@ -12,6 +12,7 @@ from ...schemas.topics.models import TopicGroup, TopicInfo
 from ...schemas.topics.observing import GroupCommit, GroupView
 from ..cluster import TIMEOUT_SECONDS, Cluster
 from .group_listing import find_groups, is_empty
+from .group_members import Members, read_members
 from .positions import offsets_by_partition, wait_for_coordinator
 from .topics import admin_client
 
@@ -110,29 +111,20 @@ def describe_topic(cluster: Cluster, topic: str) -> TopicInfo:
         if listing.errors:
             raise KafkaException(listing.errors[0])
         names = sorted(each.group_id for each in listing.valid if not each.group_id.startswith(cluster.name("")))
+        joined = read_members(
+            cluster, sorted({each.group_id for each in listing.valid if not is_empty(each)} & {*names})
+        )
 
         def reading(name: str) -> TopicGroup | None:
-            members = (found := _describe(admin, name)) and found.members
-            assigned = [each.topic for member in members or () for each in member.assignment.topic_partitions]
+            members = joined.get(name, Members(0, set()))
             with closing(GroupWatch(cluster, name)) as watch:
-                if not (commits := watch.commits(topic)) and topic not in assigned:
+                if not (commits := watch.commits(topic)) and topic not in members.topics:
                     return None
                 spans = watch.spans(topic)
             lag = sum(max(spans[number][1] - commit.offset, 0) for number, commit in commits.items())
-            return TopicGroup(group=name, members=len(members or ()), lag=lag)
+            return TopicGroup(group=name, members=members.size, lag=lag)
 
         with ThreadPoolExecutor(_GROUPS_AT_ONCE) as pool:
             groups = [group for group in pool.map(reading, names) if group]
     letters = [topic + suffix for suffix in _SPRING_SUFFIXES if topic + suffix in known]
     return TopicInfo(name=topic, partitions=len(partitions), groups=groups, dead_letters=letters)
-
-
-def _describe(admin: Any, group: str) -> Any:
-    """None if Kafka knows no such group."""
-    try:
-        found = admin.describe_consumer_groups([group], request_timeout=TIMEOUT_SECONDS)[group].result()
-    except KafkaException as error:
-        if error.args[0].code() == KafkaError.GROUP_ID_NOT_FOUND:
-            return None
-        raise
-    return None if found.state.name == "DEAD" else found

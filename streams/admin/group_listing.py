@@ -1,7 +1,7 @@
 """Whether consumer groups exist and have members, from the brokers' lists of groups.
 
 Describing a group would tell more, but librdkafka can abort the process if that request fails on its way to the
-group's coordinator. So nothing that runs in a loop may describe one.
+group's coordinator. So only `group_members.py` describes one, in a process of its own.
 """
 
 from collections.abc import Collection

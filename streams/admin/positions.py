@@ -27,6 +27,8 @@ Offsets = dict[tuple[str, int], int]
 """An offset for each topic and partition."""
 
 _NO_SUCH_TOPIC = KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError.TOPIC_AUTHORIZATION_FAILED
+_NOT_NOW = KafkaError.UNKNOWN_MEMBER_ID, KafkaError.REBALANCE_IN_PROGRESS, KafkaError.UNKNOWN_TOPIC_OR_PART
+"""The group has members, or its coordinator has yet to hear of a new topic."""
 _NO_COORDINATOR_YET = (
     KafkaError.NOT_COORDINATOR,
     KafkaError.COORDINATOR_NOT_AVAILABLE,
@@ -97,6 +99,15 @@ class Positions:
         """Kafka refuses them while the group has members, which then keep their own offsets."""
         with suppress(KafkaException), closing(self._consumer(self._cluster.group(receiver.name))) as consumer:
             consumer.commit(offsets=[TopicPartition(*at, *each) for at, each in commits.items()], asynchronous=False)
+
+    def start_group(self, group: str, starts: list[Any]) -> None:
+        """Commits for a group, unless it has members. Those keep their own offsets."""
+        with closing(self._consumer(group)) as consumer:
+            try:
+                wait_for_coordinator(lambda: consumer.commit(offsets=starts, asynchronous=False), self._seconds)
+            except KafkaException as error:
+                if error.args[0].code() not in _NOT_NOW:
+                    raise
 
     @cached_property
     def _admin(self) -> Any:

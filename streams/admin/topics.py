@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import (
     AdminClient,
     AlterConfigOpType,
@@ -74,9 +74,7 @@ def prepare_receiver(
             for topic, offsets in zip(counts, (data, retry), strict=True)
             for partition, offset in enumerate(offsets)
         ]
-        group = cluster.group(name)
-        # A group that already has members refuses this partition by partition, and keeps its own offsets.
-        admin.alter_consumer_group_offsets([ConsumerGroupTopicPartitions(group, starts)])[group].result()
+        _reused("positions", lambda: Positions(cluster)).start_group(cluster.group(name), starts)
     return data, retry
 
 

@@ -2,11 +2,17 @@
 
 import asyncio
 import json
+from contextlib import closing
 
+import pytest
+from confluent_kafka import Consumer
+from support.system import until
 from support.topics import Outsiders
 
+from anabranch.schemas.errors import UnreachableError
 from anabranch.schemas.settings import Settings
-from anabranch.streams.admin import topics
+from anabranch.streams.admin import group_members, topics
+from anabranch.streams.admin.existing import describe_topic
 from anabranch.streams.cluster import Cluster
 
 
@@ -65,3 +71,19 @@ async def test_a_series_of_registrations_makes_its_clients_once(system, monkeypa
             data, retry = await asyncio.to_thread(topics.prepare_receiver, cluster, name, name)
             assert set(data + retry) == {0}
     assert made == ["AdminClient", "Positions"]
+
+
+async def test_a_topics_groups_are_described_in_a_process_whose_abort_is_only_an_error(system, client, monkeypatch):
+    outsiders, name = Outsiders(system), "described-orders"
+    await outsiders.create(name)
+    outsiders.produce(name, "a", "b", "c")
+    outsiders.commit("described-idle", name, 1)
+    with closing(Consumer(outsiders.config | {"group.id": "described-new", "enable.auto.commit": False})) as consumer:
+        consumer.subscribe([name])
+        await until(lambda: (consumer.poll(0.1), consumer.assignment())[1])
+        found = [(each.group, each.members, each.lag) for each in (await client.topic(name)).groups]
+        assert found == [("described-idle", 0, 2), ("described-new", 1, 0)]
+
+        monkeypatch.setattr(group_members, "_PROGRAM", "import os; os.kill(os.getpid(), 9)")
+        with pytest.raises(UnreachableError, match="did not describe"):
+            describe_topic(Cluster(Settings(kafka=system.kafka, topic_prefix=system.prefix)), name)
