@@ -5,29 +5,24 @@ from typing import Annotated, Any
 
 import typer
 
-from .remote import AsJson, asynchronous, connect, first, group, print_json, print_table
+from .remote import AsJson, api, first, group, print_json, print_table
 
 users, tokens = group("Manage users."), group("Manage API tokens.")
 
 
 @users.command("list")
-@asynchronous
 async def list_users(as_json: AsJson = False) -> None:
     """List the users."""
-    async with connect() as client:
-        print_table(await client.users(), ["name", "role", "departments"], as_json=as_json)
+    print_table(await api().users(), ["name", "role", "departments"], as_json=as_json)
 
 
 @users.command("show")
-@asynchronous
 async def show_user(name: str, as_json: AsJson = False) -> None:
     """Show a user."""
-    async with connect() as client:
-        print_table([await client.user(name)], ["name", "role", "departments"], as_json=as_json)
+    print_table([await api().user(name)], ["name", "role", "departments"], as_json=as_json)
 
 
 @users.command("set")
-@asynchronous
 async def set_user(
     name: str,
     role: Annotated[str, typer.Option(help="admin, operator, viewer or integration.")],
@@ -36,38 +31,30 @@ async def set_user(
 ) -> None:
     """Create or change a user."""
     spec: dict[str, Any] = {"role": role} | ({"departments": department} if department else {})
-    async with connect() as client:
-        print_table([await client.put_user(name, **spec)], ["name", "role", "departments"], as_json=as_json)
+    print_table([await api().put_user(name, **spec)], ["name", "role", "departments"], as_json=as_json)
 
 
 @users.command("password")
-@asynchronous
 async def set_password(name: str) -> None:
     """Set a user's password for the console. It is asked for, or read from standard input."""
     hidden = sys.stdin.isatty()
     password = typer.prompt("Password", hide_input=True, confirmation_prompt=True) if hidden else input()
-    async with connect() as client:
-        await client.set_password(name, password)
+    await api().set_password(name, password)
 
 
 @users.command("delete")
-@asynchronous
 async def delete_user(name: str) -> None:
     """Delete a user, and every token of theirs."""
-    async with connect() as client:
-        await client.delete_user(name)
+    await api().delete_user(name)
 
 
 @tokens.command("list")
-@asynchronous
 async def list_tokens(as_json: AsJson = False) -> None:
     """List the tokens, without their secrets."""
-    async with connect() as client:
-        print_table(await client.tokens(), ["id", "user", "created_at", "expires_at", "note"], as_json=as_json)
+    print_table(await api().tokens(), ["id", "user", "created_at", "expires_at", "note"], as_json=as_json)
 
 
 @tokens.command("create")
-@asynchronous
 async def create_token(
     user: str,
     note: Annotated[str | None, typer.Option(help="What it is for.")] = None,
@@ -75,20 +62,16 @@ async def create_token(
     as_json: AsJson = False,
 ) -> None:
     """Print a new token for a user. It is shown this once."""
-    async with connect() as client:
-        token = await client.create_token(user, note=note, valid_for=valid_for)
+    token = await api().create_token(user, note=note, valid_for=valid_for)
     print_json(token) if as_json else print(token.token)
 
 
 @tokens.command("revoke")
-@asynchronous
 async def revoke_token(token_id: str) -> None:
     """Revoke a token by its id."""
-    async with connect() as client:
-        await client.revoke_token(token_id)
+    await api().revoke_token(token_id)
 
 
-@asynchronous
 async def audit(
     user: str | None = None,
     text: Annotated[str | None, typer.Option(help="A part of the path or of the subject.")] = None,
@@ -99,8 +82,5 @@ async def audit(
     as_json: AsJson = False,
 ) -> None:
     """List the audit record, the newest first."""
-    async with connect() as client:
-        found = await first(
-            client.audit(user=user, text=text, refused=refused or None, since=since, until=until), limit
-        )
+    found = await first(api().audit(user=user, text=text, refused=refused or None, since=since, until=until), limit)
     print_table(found, ["at", "user", "method", "path", "subject", "status"], as_json=as_json)

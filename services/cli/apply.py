@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
-from ...schemas.errors import AnabranchError, InvalidError, NotFoundError
-from .remote import AsJson, asynchronous, connect, print_json, printable
+from ...schemas.errors import AnabranchError, InvalidError
+from .remote import AsJson, api, if_found, print_json, printable
 
 if TYPE_CHECKING:
     from ...schemas.apply_file import Entry
-    from ...sdk.client import Client
 
 _KEPT_IF_LEFT_OUT = "department", "extra_days_off", "extra_working_days"
 
@@ -23,7 +22,6 @@ class _Change(NamedTuple):
     """What each is now, and what it will be."""
 
 
-@asynchronous
 async def apply(
     file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A YAML file.")],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the difference.")] = False,
@@ -39,33 +37,30 @@ async def apply(
         raise InvalidError(
             f"{file} is not UTF-8 text ({error.reason} at byte {error.start}): save it as UTF-8"
         ) from None
-    async with connect() as client:
-        await _check_names(client, entries, file)
-        changes = [change for entry in entries if (change := await _compare(client, entry))]
-        _show(changes, len(entries), as_json=as_json)
-        if dry_run or not changes:
-            return
-        if sys.stdin.isatty() and not yes:
-            typer.confirm("Apply?", abort=True, err=True)
-        for done, (entry, _, _) in enumerate(changes):
-            try:
-                put = getattr(client, f"put_{entry.section.removesuffix('s')}")
-                await put(entry.name, **entry.spec.model_dump(mode="json", exclude_unset=True))
-            except AnabranchError as error:
-                progress = f"{done} of {len(changes)} changes were applied before it"
-                raise InvalidError(f"{file}, line {entry.line}: {entry.title}: {error}; {progress}") from None
+    await _check_names(entries, file)
+    changes = [change for entry in entries if (change := await _compare(entry))]
+    _show(changes, len(entries), as_json=as_json)
+    if dry_run or not changes:
+        return
+    if sys.stdin.isatty() and not yes:
+        typer.confirm("Apply?", abort=True, err=True)
+    for done, (entry, _, _) in enumerate(changes):
+        try:
+            put = getattr(api(), f"put_{entry.section.removesuffix('s')}")
+            await put(entry.name, **entry.spec.model_dump(mode="json", exclude_unset=True))
+        except AnabranchError as error:
+            progress = f"{done} of {len(changes)} changes were applied before it"
+            raise InvalidError(f"{file}, line {entry.line}: {entry.title}: {error}; {progress}") from None
     if not as_json:
         print("Applied.")
 
 
-async def _present(client: "Client", kind: str, name: str) -> dict[str, Any] | None:
-    try:
-        return (await getattr(client, kind)(name)).model_dump(mode="json")
-    except NotFoundError:
-        return None
+async def _present(kind: str, name: str) -> dict[str, Any] | None:
+    known = await if_found(getattr(api(), kind)(name))
+    return known and known.model_dump(mode="json")
 
 
-async def _check_names(client: "Client", entries: list["Entry"], file: Path) -> None:
+async def _check_names(entries: list["Entry"], file: Path) -> None:
     """Whatever a trigger or an alert names must be in the file or on the server."""
     known = {entry.title for entry in entries}
     for entry in entries:
@@ -74,15 +69,15 @@ async def _check_names(client: "Client", entries: list["Entry"], file: Path) -> 
         for field in "flow", "after", "pipeline", "queue", "calendar":
             kind = "flow" if field == "after" else field
             if (name := getattr(entry.spec, field, None)) and f"{kind} {name}" not in known:
-                if not await _present(client, kind, name):
+                if not await _present(kind, name):
                     raise InvalidError(f"{file}, line {entry.line}: {entry.title}: there is no {kind} {name!r}")
                 known.add(f"{kind} {name}")
 
 
-async def _compare(client: "Client", entry: "Entry") -> _Change | None:
+async def _compare(entry: "Entry") -> _Change | None:
     from ...schemas.values.encoding import encode
 
-    present = await _present(client, entry.section.removesuffix("s"), entry.name)
+    present = await _present(entry.section.removesuffix("s"), entry.name)
     wanted = entry.spec.model_dump(mode="json", exclude_unset=present is None)
     if present is None:
         return _Change(entry, True, {field: (None, value) for field, value in wanted.items()})

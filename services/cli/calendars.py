@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ...schemas.errors import InvalidError
-from .remote import AsJson, asynchronous, connect, given, group, print_json, print_table, printable, with_flags
+from .remote import (
+    AsJson,
+    api,
+    given,
+    group,
+    print_row,
+    print_table,
+    printable,
+    with_flags,
+)
 
 if TYPE_CHECKING:
     from ...schemas.calendars.models import Calendar
@@ -18,24 +27,18 @@ _COLUMNS = "name", "start", "end", "template", "country", "working_day_count"
 
 
 def _print(calendar: "Calendar", *, as_json: bool) -> None:
-    if as_json:
-        return print_json(calendar)
-    print_table([calendar], _COLUMNS, as_json=False)
-    for warning in calendar.warnings:
+    print_row(calendar, _COLUMNS, as_json=as_json)
+    for warning in () if as_json else calendar.warnings:
         print(f"Warning: {printable(warning)}", file=sys.stderr)
-    return None
 
 
 @commands.command("list")
-@asynchronous
 async def list_calendars(as_json: AsJson = False) -> None:
     """List the calendars."""
-    async with connect() as client:
-        print_table(await client.calendars(), [*_COLUMNS, "warnings"], as_json=as_json)
+    print_table(await api().calendars(), [*_COLUMNS, "warnings"], as_json=as_json)
 
 
 @commands.command("set")
-@asynchronous
 async def set_calendar(
     name: str,
     start: Annotated[str, typer.Option(help="Its first day, as 2026-01-01.")],
@@ -49,34 +52,28 @@ async def set_calendar(
 ) -> None:
     """Create a calendar or replace its settings. Dates that were set off or working stay."""
     settings = given(template=template, country=country, region=region, department=department, description=description)
-    async with connect() as client:
-        _print(await client.put_calendar(name, start=start, end=end, **settings), as_json=as_json)
+    _print(await api().put_calendar(name, start=start, end=end, **settings), as_json=as_json)
 
 
 @commands.command()
-@asynchronous
 async def show(name: str, as_json: AsJson = False) -> None:
     """Show a calendar, and the days off of each month."""
     from itertools import groupby
 
-    async with connect() as client:
-        _print(calendar := await client.calendar(name), as_json=as_json)
+    _print(calendar := await api().calendar(name), as_json=as_json)
     for month, days in () if as_json else groupby(calendar.days_off, lambda day: f"{day:%Y-%m}"):
         print(f"{month} off:", *(day.day for day in days))
 
 
 @commands.command()
-@asynchronous
 async def mark(
     name: str, off: Dates = None, working: Dates = None, reset: Dates = None, as_json: AsJson = False
 ) -> None:
     """Set dates off or working, or reset them to what the template says."""
-    async with connect() as client:
-        _print(await client.mark_days(name, **given(off=off, working=working, reset=reset)), as_json=as_json)
+    _print(await api().mark_days(name, **given(off=off, working=working, reset=reset)), as_json=as_json)
 
 
 @commands.command("import")
-@asynchronous
 async def import_file(
     name: str,
     file: Annotated[Path, typer.Argument(exists=True, dir_okay=False)],
@@ -94,11 +91,10 @@ async def import_file(
     """Set the dates of a CSV, XLSX, ICS, JSON or XML file, and show which days change."""
     options = given(date_order=date_order, encoding=encoding, sheet=sheet, column=column, off=off, working=working)
     options |= given(range_end=range_end, every_kind=every_kind or None, dry_run=dry_run or None)
-    async with connect() as client:
-        try:
-            done = await client.import_calendar(name, file.read_bytes(), **options)
-        except InvalidError as error:
-            raise InvalidError(with_flags(error, ["column", "off", "working", "every_kind", "range_end"])) from None
+    try:
+        done = await api().import_calendar(name, file.read_bytes(), **options)
+    except InvalidError as error:
+        raise InvalidError(with_flags(error, ["column", "off", "working", "every_kind", "range_end"])) from None
     _print(done, as_json=as_json)
     if as_json:
         return
@@ -111,8 +107,6 @@ async def import_file(
 
 
 @commands.command()
-@asynchronous
 async def delete(name: str) -> None:
     """Delete a calendar that no trigger uses."""
-    async with connect() as client:
-        await client.delete_calendar(name)
+    await api().delete_calendar(name)

@@ -4,58 +4,45 @@ from typing import Annotated, Any
 
 import typer
 
-from ...schemas.errors import NotFoundError
-from .remote import AsJson, Settings, asynchronous, connect, group, parse_settings, print_fields, print_table
+from .remote import AsJson, Settings, api, group, if_found, parse_settings, print_fields, print_table
 
 commands = group("Manage flows and their states.")
 Key = Annotated[str | None, typer.Option(help="The value of the flow's `concurrency_key`.")]
 
 
 @commands.command("list")
-@asynchronous
 async def list_flows(as_json: AsJson = False) -> None:
     """List the flows, each in its active version."""
-    async with connect() as client:
-        columns = ["name", "version", "department", "max_attempts", "concurrency", "concurrency_key", "url"]
-        print_table(await client.flows(), columns, as_json=as_json)
+    columns = ["name", "version", "department", "max_attempts", "concurrency", "concurrency_key", "url"]
+    print_table(await api().flows(), columns, as_json=as_json)
 
 
 @commands.command()
-@asynchronous
 async def show(name: str, as_json: AsJson = False) -> None:
     """Show a flow's active version."""
-    async with connect() as client:
-        print_fields(await client.flow(name), as_json=as_json)
+    print_fields(await api().flow(name), as_json=as_json)
 
 
 @commands.command("set")
-@asynchronous
 async def set_flow(name: str, settings: Settings, as_json: AsJson = False) -> None:
     """Register a flow of an ESB or an HTTP robot, or change some of its settings, as a new version."""
-    async with connect() as client:
-        try:
-            present = (await client.flow(name)).model_dump(mode="json", exclude={"name", "version", "active"})
-        except NotFoundError:
-            present = {}
-        print_fields(await client.put_flow(name, **present | parse_settings(settings)), as_json=as_json)
+    known = await if_found(api().flow(name))
+    present = known.model_dump(mode="json", exclude={"name", "version", "active"}) if known else {}
+    print_fields(await api().put_flow(name, **present | parse_settings(settings)), as_json=as_json)
 
 
 @commands.command()
-@asynchronous
 async def remove(name: str) -> None:
     """Remove a flow. The jobs that wait for it end as aborted, and those that run are left to end."""
-    async with connect() as client:
-        await client.remove_flow(name)
+    await api().remove_flow(name)
 
 
 @commands.command()
-@asynchronous
 async def state(name: str, key: Key = None, as_json: AsJson = False) -> None:
     """Show a flow's state, for one key or for all."""
-    async with connect() as client:
-        if key is not None:
-            return print_fields(await client.flow_state(name, key=key), as_json=as_json)
-        found: list[Any] = await client.flow_states(name)
+    if key is not None:
+        return print_fields(await api().flow_state(name, key=key), as_json=as_json)
+    found: list[Any] = await api().flow_states(name)
     if not as_json:
         from ...schemas.values.encoding import encode
 
@@ -64,7 +51,6 @@ async def state(name: str, key: Key = None, as_json: AsJson = False) -> None:
 
 
 @commands.command("set-state")
-@asynchronous
 async def set_state(
     name: str,
     values: Annotated[list[str] | None, typer.Argument(help="Each `field=text`, or `field:=JSON`.")] = None,
@@ -75,8 +61,7 @@ async def set_state(
     """Set fields of a flow's state. Jobs that have read the earlier state no longer save theirs."""
     if not (values or clear):
         raise typer.BadParameter("give the fields to set, or --clear")
-    async with connect() as client:
-        present = await client.flow_state(name, key=key)
-        value = ({} if clear else present.value) | parse_settings(values or ())
-        changed = await client.put_flow_state(name, value, key=key, version=present.version)
+    present = await api().flow_state(name, key=key)
+    value = ({} if clear else present.value) | parse_settings(values or ())
+    changed = await api().put_flow_state(name, value, key=key, version=present.version)
     print_fields(changed, as_json=as_json)

@@ -4,20 +4,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ...schemas.errors import InvalidError
-from .remote import AsJson, asynchronous, connect, first, group, print_json, print_table, printable
+from ...schemas.errors import ForbiddenError, InvalidError
+from .remote import AsJson, Text, api, first, group, print_json, print_table, printable
 
 if TYPE_CHECKING:
-    from ...sdk.client import Client
+    from ...schemas.jobs.models import JobInfo
 
 commands = group("Start, follow and mend jobs.")
 
 Wait = Annotated[bool, typer.Option("--wait", help="Show progress until it ends, and exit 1 unless it ends well.")]
-Text = Annotated[str | None, typer.Option()]
 
 
 @commands.command("list")
-@asynchronous
 async def list_jobs(
     status: Text = None,
     flow: Text = None,
@@ -41,13 +39,11 @@ async def list_jobs(
     filters: dict[str, Any] = {"status": status, "flow": flow, "kind": kind, "root_id": root, "parent_id": parent}
     filters |= {"receiver": receiver, "key": key, "launch": launch, "department": department}
     filters |= {"since": since, "until": until, "min_duration": min_duration, "limit": min(limit, 1000)}
-    async with connect() as client:
-        found = await first(client.jobs(**filters), limit)
+    found = await first(api().jobs(**filters), limit)
     print_table(found, ["id", "name", "status", "created_at", "duration", "error"], as_json=as_json)
 
 
 @commands.command()
-@asynchronous
 async def show(
     job_id: str,
     logs: Annotated[bool, typer.Option("--logs", help="Print its job log and its execution log.")] = False,
@@ -55,15 +51,13 @@ async def show(
     as_json: AsJson = False,
 ) -> None:
     """Draw a job and what is below it."""
-    async with connect() as client:
-        if not logs:
-            return await show_job(client, job_id, wait=wait, as_json=as_json)
-        entries = sorted([*await client.job_log(job_id), *await client.execution_log(job_id)], key=lambda e: e.at)
-        return print_table(entries, ["at", "by", "level", "text"], as_json=as_json)
+    if not logs:
+        return await show_job(job_id, wait=wait, as_json=as_json)
+    entries = sorted([*await api().job_log(job_id), *await api().execution_log(job_id)], key=lambda e: e.at)
+    return print_table(entries, ["at", "by", "level", "text"], as_json=as_json)
 
 
 @commands.command()
-@asynchronous
 async def start(
     flow: str,
     params: Annotated[list[str] | None, typer.Argument(help="NAME=VALUE, read as the flow declares its type.")] = None,
@@ -75,33 +69,27 @@ async def start(
     as_json: AsJson = False,
 ) -> None:
     """Start a main job."""
-    from ...schemas.errors import ForbiddenError
     from ...schemas.jobs.parameters import from_text
 
     if bad := [param for param in params or () if "=" not in param]:
         raise InvalidError(f"write each parameter as NAME=VALUE, not {bad[0]!r}")
     texts = dict(param.split("=", 1) for param in params or ())
-    async with connect() as client:
-        try:
-            schema = (await client.flow(flow)).parameters if texts else {}
-        except ForbiddenError:
-            schema = {}
-        job = await client.start(
-            flow,
-            from_text(schema, texts),
-            idempotency_key=idempotency_key,
-            priority=priority,
-            robot=robot,
-            group=robots,
-        )
-        if wait:
-            await show_job(client, job.id, wait=True, as_json=as_json)
-        else:
-            print_json(job) if as_json else print(job.id)
+    try:
+        schema = (await api().flow(flow)).parameters if texts else {}
+    except ForbiddenError:
+        schema = {}
+    job = await api().start(
+        flow,
+        from_text(schema, texts),
+        idempotency_key=idempotency_key,
+        priority=priority,
+        robot=robot,
+        group=robots,
+    )
+    await show_started(job, wait=wait, as_json=as_json)
 
 
 @commands.command()
-@asynchronous
 async def retry(
     job_id: str,
     force: Annotated[
@@ -119,43 +107,37 @@ async def retry(
     as_json: AsJson = False,
 ) -> None:
     """Run what failed in a job again."""
-    async with connect() as client:
-        text = payload and payload.read()
-        job = await client.retry(job_id, force=force, rerun=rerun, failed_only=failed_only, text=text)
-        if not as_json:
-            refused = "".join(f" Refused {n}: {code}." for code, n in job.refused.items())
-            resolved = f" Resolved {job.newly_resolved} earlier failures." if job.newly_resolved else ""
-            print(f"Retried {job.retried}.{refused}{resolved}")
-        if wait:
-            await show_job(client, job_id, wait=True, as_json=as_json)
-        elif as_json:
-            print_json(job)
+    text = payload and payload.read()
+    job = await api().retry(job_id, force=force, rerun=rerun, failed_only=failed_only, text=text)
+    if not as_json:
+        refused = "".join(f" Refused {n}: {code}." for code, n in job.refused.items())
+        resolved = f" Resolved {job.newly_resolved} earlier failures." if job.newly_resolved else ""
+        print(f"Retried {job.retried}.{refused}{resolved}")
+    if wait:
+        await show_job(job_id, wait=True, as_json=as_json)
+    elif as_json:
+        print_json(job)
 
 
 @commands.command()
-@asynchronous
 async def resolve(
     job_id: str,
     comment: Annotated[str, typer.Option("--comment", "-m", help="Why the failures no longer count.")],
     as_json: AsJson = False,
 ) -> None:
     """Make the failures of a job, and of all below it, stop counting."""
-    async with connect() as client:
-        result = await client.resolve(job_id, comment)
-        print_json(result) if as_json else print(f"Resolved {result.resolved}.")
+    result = await api().resolve(job_id, comment)
+    print_json(result) if as_json else print(f"Resolved {result.resolved}.")
 
 
 @commands.command()
-@asynchronous
 async def abort(job_id: str, as_json: AsJson = False) -> None:
     """Stop a job and all that is below it."""
-    async with connect() as client:
-        await client.abort(job_id)
-        await show_job(client, job_id, wait=False, as_json=as_json)
+    await api().abort(job_id)
+    await show_job(job_id, wait=False, as_json=as_json)
 
 
 @commands.command()
-@asynchronous
 async def watch(
     root: Annotated[str | None, typer.Argument(help="Only this main job's tree.")] = None,
     flow: Text = None,
@@ -165,7 +147,7 @@ async def watch(
 ) -> None:
     """Print each status change as it happens."""
     filters: dict[str, Any] = {"kind": kind, "status": status}
-    async with connect() as client, client.subscribe(root_id=root, flow=flow, **filters) as changes:
+    async with api().subscribe(root_id=root, flow=flow, **filters) as changes:
         typer.echo("Watching. Stop with Ctrl-C.", err=True)
         async for each in changes:
             if as_json:
@@ -175,20 +157,27 @@ async def watch(
                 print(printable(line), flush=True)
 
 
-async def show_job(client: "Client", job_id: str, *, wait: bool, as_json: bool) -> None:
+async def show_started(job: "JobInfo", *, wait: bool, as_json: bool) -> None:
+    if wait:
+        await show_job(job.id, wait=True, as_json=as_json)
+    else:
+        print_json(job) if as_json else print(job.id)
+
+
+async def show_job(job_id: str, *, wait: bool, as_json: bool) -> None:
     from rich.console import Console
     from rich.live import Live
 
     from .drawing import draw
 
-    job, console = await client.job(job_id), Console(highlight=False)
+    job, console = await api().job(job_id), Console(highlight=False)
     if wait and console.is_terminal and not as_json:
         with Live(console=console, transient=True) as live:
             while not job.final:
-                live.update(await draw(client, job))
-                job = await client.job(job_id, wait=0.5)
+                live.update(await draw(api(), job))
+                job = await api().job(job_id, wait=0.5)
     elif wait:
-        job = await client.wait(job_id)
-    print_json(job) if as_json else console.print(await draw(client, job))
+        job = await api().wait(job_id)
+    print_json(job) if as_json else console.print(await draw(api(), job))
     if wait and job.status not in ("done", "skipped"):
         raise typer.Exit(1)

@@ -5,10 +5,9 @@ import shlex
 import signal
 import socket
 import sys
-from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 import typer
@@ -31,8 +30,9 @@ from . import (
     versions,
 )
 from .queues import queue_commands
+from .remote import Commands
 
-cli = typer.Typer(
+cli = Commands(
     help="Know whether every record reached every system.",
     no_args_is_help=True,
     add_completion=False,
@@ -62,13 +62,6 @@ cli.command()(access.audit)
 
 APP_HELP = "The app, as `module:name` or `file.py`."
 Port = Annotated[int, typer.Option(min=0, max=65535, help="The API's port.")]
-
-
-class Service(StrEnum):
-    api = "api"
-    rollup = "rollup"
-    triggers = "triggers"
-    dispatcher = "dispatcher"
 
 
 @cli.command()
@@ -105,15 +98,13 @@ def dev(
 
 
 @cli.command()
-def migrate(
+async def migrate(
     partitions: Annotated[
         list[str] | None,
         typer.Option(metavar="CHANNEL=N", help="Grow a channel to N partitions, which moves keys; may be repeated."),
     ] = None,
 ) -> None:
     """Bring the database schema and the topics up to date."""
-    import asyncio
-
     from ...schemas.settings import Settings
     from ..platform import migrate_all
 
@@ -121,24 +112,22 @@ def migrate(
     if not all(count.isdecimal() and int(count) <= 10_000 for count in wanted.values()):
         raise InvalidError("--partitions takes a channel and a count up to 10000, as in people=8")
     counts = {channel: int(count) for channel, count in wanted.items()}
-    changes = asyncio.run(migrate_all(Settings.load("kafka", "database"), counts))
+    changes = await migrate_all(Settings.load("kafka", "database"), counts)
     print(f"Added {', '.join(changes)}." if changes else "Up to date.")
 
 
 @cli.command()
-def doctor() -> None:
+async def doctor() -> None:
     """Check the set-up that the ANABRANCH_* variables describe, and say what is wrong. It changes nothing."""
-    import asyncio
-
     from ...schemas.settings import Settings
     from ..observability.doctor import report
 
-    raise typer.Exit(0 if asyncio.run(report(Settings.load("kafka", "database"))) else 1)
+    raise typer.Exit(0 if await report(Settings.load("kafka", "database")) else 1)
 
 
 @cli.command()
 def serve(
-    service: Service,
+    service: Literal["api", "rollup", "triggers", "dispatcher"],
     host: Annotated[str, typer.Option(help="The address that the API listens on.")] = "127.0.0.1",
     port: Annotated[
         int | None, typer.Option(min=1, max=65535, help="The API's port. [default: ANABRANCH_URL's]")
@@ -149,15 +138,15 @@ def serve(
     from ..platform import run_service
 
     settings = Settings.load("kafka", "database")
-    if service is Service.api:
+    if service == "api":
         from ..api.main import run_api
 
         run_service(settings, partial(run_api, host=host, port=port or urlsplit(settings.url).port or DEFAULT_PORT))
-    elif service is Service.rollup:
+    elif service == "rollup":
         from ..rollup import run_rollup
 
         run_service(settings, run_rollup)
-    elif service is Service.triggers:
+    elif service == "triggers":
         from ..triggers.main import run_triggers
 
         run_service(settings, run_triggers)
@@ -168,11 +157,10 @@ def serve(
 
 
 @cli.command()
-def recover(
+async def recover(
     since: Annotated[str, typer.Option(help="A time no later than the backup's, as in 2026-01-31T02:00:00Z.")],
 ) -> None:
     """After PostgreSQL is restored, with every service stopped: catch up from Kafka, and list what is lost."""
-    import asyncio
     from datetime import datetime
 
     from ...schemas.settings import Settings
@@ -184,7 +172,7 @@ def recover(
         moment = None
     if not (moment and moment.tzinfo):
         raise InvalidError("--since takes a time with its offset, as in 2026-01-31T02:00:00Z")
-    done = asyncio.run(recover(Settings.load("kafka", "database"), int(moment.timestamp() * 1e6)))
+    done = await recover(Settings.load("kafka", "database"), int(moment.timestamp() * 1e6))
     print(f"{done.trees} trees caught up, and {done.republished} statuses will be published anew.")
     print("Not recovered:", *done.losses, "whatever else was changed in the database after the backup", sep="\n  ")
 

@@ -8,35 +8,30 @@ from typing import Annotated, Any, Literal, cast
 import typer
 
 from ...schemas.errors import InvalidError, TooLargeError
-from .remote import AsJson, asynchronous, connect, first, given, group, print_json, print_table, printable
+from .remote import AsJson, Text, api, first, given, group, print_json, print_table, printable
 
 commands = group("Register tasks, and look after pipelines.")
 
-Text = Annotated[str | None, typer.Option()]
 Number = Annotated[int | None, typer.Option(help="With --step.")]
 _COUNTS = ["waiting", "running", "done", "error"]
 
 
 @commands.command("list")
-@asynchronous
 async def list_pipelines(as_json: AsJson = False) -> None:
     """List the pipelines and their counts."""
-    async with connect() as client:
-        known = await client.pipelines()
+    known = await api().pipelines()
     rows = known if as_json else [SimpleNamespace(**dict(each), **each.counts) for each in known]
     print_table(rows, ["name", "enabled", "manual", *_COUNTS], as_json=as_json)
 
 
 @commands.command()
-@asynchronous
 async def show(name: str, as_json: AsJson = False) -> None:
     """Show a pipeline's steps and its blocked keys."""
-    async with connect() as client:
-        pipeline, blocked = await client.pipeline(name), await client.blocked_keys(name)
+    pipeline, blocked = await api().pipeline(name), await api().blocked_keys(name)
     if as_json:
         return print_json(dict(pipeline) | {"blocked": blocked})
     steps = [SimpleNamespace(step=step, **counts) for step, counts in pipeline.counts_by_step.items()]
-    print_table(steps, ["step", *_COUNTS], as_json=False)
+    print_table(steps, ["step", *_COUNTS])
     for each in blocked:
         print(
             printable(
@@ -47,7 +42,6 @@ async def show(name: str, as_json: AsJson = False) -> None:
 
 
 @commands.command()
-@asynchronous
 async def add(
     name: str,
     file: Annotated[Path, typer.Argument(help='JSON Lines of {"id", "key", "params"}, or - for standard input.')],
@@ -78,40 +72,30 @@ async def add(
             raise InvalidError(printable(f"nothing was added: line {number} of {file}: {cause}")) from None
     if not (tasks := lines.values()):
         raise InvalidError(f"{file} has no tasks")
-    async with connect() as client:
-        done = await client.register_tasks(name, tasks, replace_by_key=replace_by_key, portion=portion)
+    done = await api().register_tasks(name, tasks, replace_by_key=replace_by_key, portion=portion)
     print_json(done) if as_json else print(
         f"{done.added} added, {done.duplicates} known already, {done.superseded} superseded."
     )
 
 
 @commands.command()
-@asynchronous
 async def tasks(
     name: str, status: Text = None, step: Text = None, key: Text = None, limit: int = 50, as_json: AsJson = False
 ) -> None:
     """List tasks, the newest first."""
-    async with connect() as client:
-        found = await first(
-            client.tasks(name, status=cast(Any, status), step=step, key=key, limit=min(limit, 1000)), limit
-        )
+    found = await first(api().tasks(name, status=cast(Any, status), step=step, key=key, limit=min(limit, 1000)), limit)
     print_table(found, ["id", "key", "status", "step", "updated_at", "error"], as_json=as_json)
 
 
 @commands.command()
-@asynchronous
 async def task(name: str, task_id: str, as_json: AsJson = False) -> None:
     """Show a task's history. With --json it has each input, result and message."""
-    async with connect() as client:
-        found = await client.task(name, task_id)
-    print_json(found) if as_json else print_table(
-        found.history, ["at", "event", "step", "attempt", "by", "error"], as_json=False
-    )
+    found = await api().task(name, task_id)
+    print_json(found) if as_json else print_table(found.history, ["at", "event", "step", "attempt", "by", "error"])
 
 
 def _add_action(action: Literal["retry", "skip", "delete"], about: str) -> None:
     @commands.command(action, help=about)
-    @asynchronous
     async def _(
         name: str,
         ids: Annotated[list[str] | None, typer.Argument(help="Tasks, unless a filter is given.")] = None,
@@ -122,8 +106,7 @@ def _add_action(action: Literal["retry", "skip", "delete"], about: str) -> None:
         as_json: AsJson = False,
     ) -> None:
         wanted: Any = {"status": status, "step": step, "key": key} if status or step or key else None
-        async with connect() as client:
-            result = await client.change_tasks(name, action, ids=ids or None, filter=wanted, step=at_step)
+        result = await api().change_tasks(name, action, ids=ids or None, filter=wanted, step=at_step)
         refused = "".join(f" {count} left alone: {why}." for why, count in result.refused.items())
         print_json(result) if as_json else print(f"{result.changed} of {result.matched} changed.{refused}")
 
@@ -134,7 +117,6 @@ _add_action("delete", "Delete tasks and their history.")
 
 
 @commands.command("set")
-@asynchronous
 async def change(
     name: str,
     enabled: Annotated[bool | None, typer.Option("--enabled/--disabled")] = None,
@@ -153,14 +135,12 @@ async def change(
         if not step:
             raise InvalidError("say which --step")
         wanted["steps"] = {step: limits}
-    async with connect() as client:
-        pipeline = await client.change_pipeline(name, **wanted)
+    pipeline = await api().change_pipeline(name, **wanted)
     columns = ["name", "threads", "batch_size", "max_run_time", "max_errors"]
-    print_json(pipeline) if as_json else print_table(pipeline.steps, columns, as_json=False)
+    print_json(pipeline) if as_json else print_table(pipeline.steps, columns)
 
 
 @commands.command()
-@asynchronous
 async def run(
     name: Annotated[str | None, typer.Argument(help="[default: all that are enabled and have tasks]")] = None,
     as_json: AsJson = False,
@@ -168,6 +148,5 @@ async def run(
     """Run a pipeline, and print the run's job. There is none if a run is in progress."""
     from ...schemas.pipelines.models import RunStarted
 
-    async with connect() as client:
-        runs = [RunStarted(pipeline=name, id=await client.run_pipeline(name))] if name else await client.run_pipelines()
+    runs = [RunStarted(pipeline=name, id=await api().run_pipeline(name))] if name else await api().run_pipelines()
     print_table(runs, ["pipeline", "id"], as_json=as_json)

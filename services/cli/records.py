@@ -4,10 +4,9 @@ from typing import Annotated
 
 import typer
 
-from .remote import AsJson, asynchronous, connect, print_json, print_table, printable
+from .remote import AsJson, api, print_json, print_table, printable
 
 
-@asynchronous
 async def records(
     channel: str,
     key: str,
@@ -15,11 +14,10 @@ async def records(
     as_json: AsJson = False,
 ) -> None:
     """Show what became of a key's latest message at each receiver."""
-    async with connect() as client:
-        trail = await client.records(channel, key, history=history)
+    trail = await api().records(channel, key, history=history)
     if as_json:
         return print_json(trail)
-    print_table(trail.items, ["receiver", "status", "latest", "at", "flow", "job_id", "error"], as_json=False)
+    print_table(trail.items, ["receiver", "status", "latest", "at", "flow", "job_id", "error"])
     for receiver, why in trail.unread.items():
         print(printable(f"A later message may be waiting for {receiver}: {why}."))
     return print("Older messages are left out.") if trail.more else None

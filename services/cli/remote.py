@@ -1,40 +1,70 @@
 """What the commands that call the API have in common."""
 
 import functools
+import inspect
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, ParamSpec
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
+
+from ...schemas.errors import NotFoundError
 
 if TYPE_CHECKING:
     from ...sdk.client import Client
 
-Arguments = ParamSpec("Arguments")
+Item = TypeVar("Item")
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Text = Annotated[str | None, typer.Option()]
+
+_opened = ContextVar[list["Client"]]("opened")
 
 
-def group(about: str) -> typer.Typer:
-    return typer.Typer(help=about, no_args_is_help=True, rich_markup_mode=None)
+class Commands(typer.Typer):
+    """Its commands may be async. Each of those runs in an event loop of its own, and can call `api`."""
+
+    def command(self, *arguments: Any, **options: Any) -> Callable[[Any], Any]:
+        register = super().command(*arguments, **options)
+        return lambda command: register(_in_own_loop(command) if inspect.iscoroutinefunction(command) else command)
 
 
-def asynchronous(command: Callable[Arguments, Awaitable[None]]) -> Callable[Arguments, None]:
+def group(about: str) -> Commands:
+    return Commands(help=about, no_args_is_help=True, rich_markup_mode=None)
+
+
+def api() -> "Client":
+    """The running command's client. It is made at the first call, so what needs no server needs no token."""
+    from ...sdk.client import Client
+
+    if not (opened := _opened.get()):
+        opened.append(Client())
+    return opened[0]
+
+
+def _in_own_loop(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
+    async def run_and_close(*arguments: Any, **options: Any) -> None:
+        _opened.set([])
+        try:
+            await command(*arguments, **options)
+        finally:
+            for client in _opened.get():
+                await client.close()
+
     @functools.wraps(command)
-    def run(*arguments: Arguments.args, **options: Arguments.kwargs) -> None:
+    def run(*arguments: Any, **options: Any) -> None:
         import asyncio
 
-        async def main() -> None:
-            await command(*arguments, **options)
-
-        asyncio.run(main())
+        asyncio.run(run_and_close(*arguments, **options))
 
     return run
 
 
-def connect() -> "Client":
-    from ...sdk.client import Client
-
-    return Client()
+async def if_found(reading: Awaitable[Item]) -> Item | None:
+    with suppress(NotFoundError):
+        return await reading
+    return None
 
 
 async def first(items: AsyncIterator[Any], limit: int) -> list[Any]:
@@ -66,7 +96,7 @@ def print_json(value: Any) -> None:
     sys.stdout.flush()
 
 
-def print_table(items: Iterable[Any], columns: Sequence[str], *, as_json: bool) -> None:
+def print_table(items: Iterable[Any], columns: Sequence[str], *, as_json: bool = False) -> None:
     """Prints those attributes of each item, or with `as_json` the items whole."""
     if as_json:
         return print_json({"items": list(items)})
@@ -75,6 +105,11 @@ def print_table(items: Iterable[Any], columns: Sequence[str], *, as_json: bool) 
     for row in rows:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
     return None
+
+
+def print_row(item: Any, columns: Sequence[str], *, as_json: bool) -> None:
+    """Prints a table of one item, or with `as_json` the item whole."""
+    print_json(item) if as_json else print_table([item], columns)
 
 
 def _cell(value: Any) -> str:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from .remote import AsJson, asynchronous, connect, print_table
+from .remote import AsJson, Commands, api, print_table
 
 if TYPE_CHECKING:
     from ...schemas.sharing import Shareable
@@ -12,27 +12,23 @@ if TYPE_CHECKING:
 Role = Annotated[str, typer.Option(help="`manager` edits, deletes and shares; `user` only sees.")]
 
 
-def sharing_commands(kind: "Shareable") -> typer.Typer:
-    @asynchronous
+def sharing_commands(kind: "Shareable") -> Commands:
+    commands = Commands()
+
+    @commands.command()
     async def collaborators(name: str, as_json: AsJson = False) -> None:
         """List who it is shared with."""
-        async with connect() as client:
-            print_table(await client.collaborators(kind, name), ["user", "role"], as_json=as_json)
+        print_table(await api().collaborators(kind, name), ["user", "role"], as_json=as_json)
 
-    @asynchronous
+    @commands.command()
     async def share(name: str, user: str, role: Role = "user", as_json: AsJson = False) -> None:
         """Give a user a role of their own on it."""
         unchecked: Any = role  # The API says what is wrong with it.
-        async with connect() as client:
-            print_table([await client.share(kind, name, user, unchecked)], ["user", "role"], as_json=as_json)
+        print_table([await api().share(kind, name, user, unchecked)], ["user", "role"], as_json=as_json)
 
-    @asynchronous
+    @commands.command()
     async def unshare(name: str, user: str) -> None:
         """Take a collaborator's role away."""
-        async with connect() as client:
-            await client.unshare(kind, name, user)
+        await api().unshare(kind, name, user)
 
-    commands = typer.Typer()
-    for command in collaborators, share, unshare:
-        commands.command()(command)
     return commands

@@ -1,21 +1,26 @@
 """`anabranch triggers`."""
 
 import sys
+import time
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
+from ...schemas.errors import InvalidError
 from .remote import (
     AsJson,
     Settings,
-    asynchronous,
-    connect,
+    Text,
+    api,
     first,
     given,
     group,
+    if_found,
     parse_settings,
     print_fields,
     print_json,
+    print_row,
     print_table,
 )
 from .sharing import sharing_commands
@@ -25,55 +30,42 @@ if TYPE_CHECKING:
 
 commands = group("Manage triggers.")
 commands.add_typer(sharing_commands("triggers"))
-Text = Annotated[str | None, typer.Option()]
 Moment = Annotated[str, typer.Argument(help="As `2026-01-05 09:00`, in the trigger's zone unless it has an offset.")]
 
 
 @commands.command("list")
-@asynchronous
 async def list_triggers(
     kind: Annotated[str | None, typer.Option("--type", help="time, queue, event, database or job.")] = None,
     flow: Text = None,
     as_json: AsJson = False,
 ) -> None:
     """List the triggers."""
-    async with connect() as client:
-        found = await client.triggers(type=cast(Any, kind), flow=flow)
+    found = await api().triggers(type=cast(Any, kind), flow=flow)
     print_table(found, ["name", "flow", "pipeline", "enabled", "health", "next_firing", "rule"], as_json=as_json)
 
 
 @commands.command()
-@asynchronous
 async def show(name: str, as_json: AsJson = False) -> None:
     """Show a trigger's settings and health."""
-    async with connect() as client:
-        print_fields(await client.trigger(name), as_json=as_json)
+    print_fields(await api().trigger(name), as_json=as_json)
 
 
 @commands.command("set")
-@asynchronous
 async def set_trigger(
     name: str,
     settings: Settings,
     as_json: AsJson = False,
 ) -> None:
     """Create a trigger, or change some of its settings: `set nightly type=time flow=sync at=02:30`."""
-    from ...schemas.errors import NotFoundError
-
     wanted = parse_settings(settings)
-    async with connect() as client:
-        try:
-            present = (await client.trigger(name)).settings
-        except NotFoundError:
-            present = {}
-        if wanted.keys() & {"cron", "every", "at"}:  # A new kind of rule takes the place of the old.
-            stale = {"cron", "every", "at"} | (set[str]() if "at" in wanted else {"weekdays", "days"})
-            present = {key: value for key, value in present.items() if key not in stale}
-        print_fields(await client.put_trigger(name, **present | wanted), as_json=as_json)
+    present = known.settings if (known := await if_found(api().trigger(name))) else {}
+    if wanted.keys() & {"cron", "every", "at"}:  # A new kind of rule takes the place of the old.
+        stale = {"cron", "every", "at"} | (set[str]() if "at" in wanted else {"weekdays", "days"})
+        present = {key: value for key, value in present.items() if key not in stale}
+    print_fields(await api().put_trigger(name, **present | wanted), as_json=as_json)
 
 
 @commands.command()
-@asynchronous
 async def preview(
     rule: Annotated[str | None, typer.Argument(metavar="[CRON]", help="The same as --cron.")] = None,
     cron: Annotated[str | None, typer.Option(help="5 fields, or 6 with seconds first.")] = None,
@@ -92,11 +84,8 @@ async def preview(
     as_json: AsJson = False,
 ) -> None:
     """Print a time rule in words, and its next firings. Without a calendar it needs no server."""
-    import time
-
     from pydantic import ValidationError
 
-    from ...schemas.errors import InvalidError
     from ...schemas.triggers import occurrences
     from ...schemas.triggers.time_rule import PreviewRequest
     from ...schemas.values.encoding import format_validation_error
@@ -104,8 +93,7 @@ async def preview(
     asked = given(cron=cron or rule, every=every, at=at, weekdays=weekday, days=day, timezone=timezone, count=count)
     asked |= given(calendar=calendar, on_day_off=on_day_off, working_day=working_day, start=start, end=end, after=after)
     if calendar:
-        async with connect() as client:
-            shown = await client.preview(**asked)
+        shown = await api().preview(**asked)
     else:
         try:
             shown = occurrences.preview(PreviewRequest(**asked), None, int(time.time()))
@@ -120,42 +108,33 @@ async def preview(
 
 
 @commands.command()
-@asynchronous
 async def enable(name: str, as_json: AsJson = False) -> None:
     """Let a trigger fire again. A time trigger does not catch up."""
-    async with connect() as client:
-        print_fields(await client.enable_trigger(name), as_json=as_json)
+    print_fields(await api().enable_trigger(name), as_json=as_json)
 
 
 @commands.command()
-@asynchronous
 async def disable(name: str, as_json: AsJson = False) -> None:
     """Stop a trigger from firing, and drop its moments that wait."""
-    async with connect() as client:
-        print_fields(await client.enable_trigger(name, False), as_json=as_json)
+    print_fields(await api().enable_trigger(name, False), as_json=as_json)
 
 
 @commands.command()
-@asynchronous
 async def delete(name: str) -> None:
     """Delete a trigger. The jobs that it started stay."""
-    async with connect() as client:
-        await client.delete_trigger(name)
+    await api().delete_trigger(name)
 
 
 @commands.command()
-@asynchronous
 async def firings(
     name: str, result: Text = None, limit: Annotated[int, typer.Option(min=1)] = 50, as_json: AsJson = False
 ) -> None:
     """List a trigger's firings, the newest first."""
-    async with connect() as client:
-        found = await first(client.firings(name, result=cast(Any, result)), limit)
+    found = await first(api().firings(name, result=cast(Any, result)), limit)
     print_table(found, ["id", "scheduled_at", "result", "job_ids", "detail"], as_json=as_json)
 
 
 @commands.command()
-@asynchronous
 async def run(
     name: str,
     params: Annotated[list[str] | None, typer.Argument(help="More parameters: `key=text`, or `key:=JSON`.")] = None,
@@ -163,43 +142,31 @@ async def run(
     as_json: AsJson = False,
 ) -> None:
     """Fire a trigger once now, and exit 1 unless that starts a job."""
-    async with connect() as client:
-        _print_firing(await client.run_trigger(name, parse_settings(params or ()), job_id=job), as_json=as_json)
+    _print_firing(await api().run_trigger(name, parse_settings(params or ()), job_id=job), as_json=as_json)
 
 
 @commands.command()
-@asynchronous
 async def retry(name: str, firing_id: str, as_json: AsJson = False) -> None:
     """Run a failed firing again with the trigger's present settings, and exit 1 unless that starts a job."""
-    async with connect() as client:
-        _print_firing(await client.retry_firing(name, firing_id), as_json=as_json)
+    _print_firing(await api().retry_firing(name, firing_id), as_json=as_json)
 
 
 def _print_firing(firing: "Firing", *, as_json: bool) -> None:
-    if as_json:
-        print_json(firing)
-    else:
-        print_table([firing], ["id", "result", "job_ids", "detail"], as_json=False)
+    print_row(firing, ["id", "result", "job_ids", "detail"], as_json=as_json)
     if firing.result != "started":
         raise typer.Exit(1)
 
 
 @commands.command()
-@asynchronous
 async def backfill(name: str, start: Moment, end: Moment, as_json: AsJson = False) -> None:
     """Fire the past moments from START to END that have not fired, one after another."""
-    async with connect() as client:
-        done = await client.backfill(name, start, end)
+    done = await api().backfill(name, start, end)
     print_json(done) if as_json else print(f"{done.queued} moments will fire; {done.already} had or were about to.")
 
 
 @commands.command()
-@asynchronous
 async def changes(name: str, as_json: AsJson = False) -> None:
     """List what new versions of its flow did to a trigger's parameters."""
-    from types import SimpleNamespace
-
-    async with connect() as client:
-        found = await client.trigger_changes(name)
+    found = await api().trigger_changes(name)
     rows = [SimpleNamespace(**dict(change), **dict(each)) for change in found for each in change.changes]
     print_table(found if as_json else rows, ["at", "to_version", "parameter", "change", "old", "new"], as_json=as_json)

@@ -1,41 +1,27 @@
 """`anabranch versions`, `anabranch robots` and `anabranch departments`."""
 
-from enum import StrEnum
 from types import SimpleNamespace
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
 from ...schemas.errors import NotFoundError
-from .remote import AsJson, asynchronous, connect, group, print_fields, print_json, print_table
+from .remote import AsJson, Commands, api, group, print_fields, print_json, print_table
 
 commands = group("See and choose the versions of flows, receivers and pipelines.")
-robots = typer.Typer(help="See the robots. With no command, list them.", rich_markup_mode=None)
+robots = Commands(help="See the robots. With no command, list them.", rich_markup_mode=None)
 departments = group("Manage departments.")
 
-
-class Kind(StrEnum):
-    flow = "flow"
-    receiver = "receiver"
-    pipeline = "pipeline"
-
-
-class Movable(StrEnum):
-    flow = "flow"
-    receiver = "receiver"
-    pipeline = "pipeline"
-    channel = "channel"
+Kind = Literal["flow", "receiver", "pipeline"]
 
 
 @commands.command()
-@asynchronous
 async def show(kind: Kind, name: str, as_json: AsJson = False) -> None:
     """List the versions, and the live robots that have each."""
-    async with connect() as client:
-        rollout = await client.rollout(kind.value, name)
+    rollout = await api().rollout(kind, name)
     if as_json:
         return print_json(rollout)
-    print_table(rollout.versions, ["version", "active", "created_at", "robots"], as_json=False)
+    print_table(rollout.versions, ["version", "active", "created_at", "robots"])
     print(f"Version {rollout.active} is active ({rollout.reason}).")
     if rollout.unconfirmed:
         print(f"Work waits for an operator to confirm it: anabranch versions activate {kind} {name} {rollout.active}")
@@ -43,7 +29,6 @@ async def show(kind: Kind, name: str, as_json: AsJson = False) -> None:
 
 
 @commands.command()
-@asynchronous
 async def activate(
     kind: Kind,
     name: str,
@@ -51,8 +36,7 @@ async def activate(
     hold: Annotated[bool, typer.Option(help="Keep it active until a worker brings a new version.")] = True,
 ) -> None:
     """Make a version the active one, or confirm a fallback to it."""
-    async with connect() as client:
-        await client.activate(kind.value, name, version, hold=hold)
+    await api().activate(kind, name, version, hold=hold)
 
 
 @robots.callback(invoke_without_command=True)
@@ -62,22 +46,18 @@ def _list_by_default(context: typer.Context, as_json: AsJson = False) -> None:
 
 
 @robots.command("show")
-@asynchronous
 async def show_robot(name: str, as_json: AsJson = False) -> None:
     """Show a robot's groups, what it has, and when it was last seen."""
-    async with connect() as client:
-        for robot in await client.robots():
-            if robot.name == name:
-                return print_fields(robot, as_json=as_json)
+    for robot in await api().robots():
+        if robot.name == name:
+            return print_fields(robot, as_json=as_json)
     raise NotFoundError(f"there is no robot {name!r}")
 
 
 @robots.command("list")
-@asynchronous
 async def list_robots(as_json: AsJson = False) -> None:
     """List the robots, with the version of each flow, receiver and pipeline that they have."""
-    async with connect() as client:
-        known = await client.robots()
+    known = await api().robots()
     rows: list[Any] = [
         SimpleNamespace(
             name=each.name,
@@ -94,27 +74,21 @@ async def list_robots(as_json: AsJson = False) -> None:
 
 
 @departments.command("list")
-@asynchronous
 async def list_departments(as_json: AsJson = False) -> None:
     """List the departments."""
-    async with connect() as client:
-        print_table(await client.departments(), ["name"], as_json=as_json)
+    print_table(await api().departments(), ["name"], as_json=as_json)
 
 
 @departments.command()
-@asynchronous
 async def add(name: str) -> None:
     """Create a department, unless it exists."""
-    async with connect() as client:
-        await client.put_department(name)
+    await api().put_department(name)
 
 
 @departments.command()
-@asynchronous
-async def move(kind: Movable, name: str, department: str) -> None:
+async def move(kind: Literal[Kind, "channel"], name: str, department: str) -> None:
     """Give a flow, a receiver, a pipeline or a channel to another department."""
-    async with connect() as client:
-        await client.move(kind.value, name, department)
+    await api().move(kind, name, department)
 
 
 def _with_versions(names: list[str], versions: dict[str, int]) -> list[str]:

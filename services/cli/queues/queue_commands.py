@@ -5,7 +5,7 @@ from typing import Annotated, Any, cast
 
 import typer
 
-from ..remote import AsJson, asynchronous, connect, given, group, parse_json, print_json, print_table
+from ..remote import AsJson, api, given, group, parse_json, print_json, print_row, print_table
 from ..sharing import sharing_commands
 from . import queue_files, queue_takes
 from .queue_options import Ids, Status, Tags, print_resources
@@ -20,15 +20,12 @@ Lease = Annotated[str | None, typer.Option(help="The take that has the write loc
 
 
 @commands.command("list")
-@asynchronous
 async def list_queues(as_json: AsJson = False) -> None:
     """List the queues."""
-    async with connect() as client:
-        print_table(await client.queues(), _SETTINGS, as_json=as_json)
+    print_table(await api().queues(), _SETTINGS, as_json=as_json)
 
 
 @commands.command("set")
-@asynchronous
 async def set_queue(
     queue: str,
     department: str | None = None,
@@ -42,34 +39,28 @@ async def set_queue(
     changes = given(department=department, description=description, max_attempts=max_attempts, lease_ms=lease_ms)
     if retention_seconds is not None:
         changes["retention_seconds"] = None if retention_seconds == -1 else retention_seconds
-    async with connect() as client:
-        known = {each.name: each.model_dump(exclude={"name", "created_at"}) for each in await client.queues()}
-        saved = await client.put_queue(queue, **known.get(queue, {}) | changes)
-    print_json(saved) if as_json else print_table([saved], _SETTINGS, as_json=False)
+    known = {each.name: each.model_dump(exclude={"name", "created_at"}) for each in await api().queues()}
+    saved = await api().put_queue(queue, **known.get(queue, {}) | changes)
+    print_row(saved, _SETTINGS, as_json=as_json)
 
 
 @commands.command()
-@asynchronous
 async def show(queue: str, as_json: AsJson = False) -> None:
     """Count a queue's resources by status."""
-    async with connect() as client:
-        state = await client.queue(queue)
+    state = await api().queue(queue)
     row: dict[str, Any] = {"name": state.name, "available": state.available, **state.counts}
-    print_json(state) if as_json else print_table([SimpleNamespace(**row)], list(row), as_json=False)
+    print_json(state) if as_json else print_table([SimpleNamespace(**row)], list(row))
 
 
 @commands.command()
-@asynchronous
 async def delete(
     queue: str, force: Annotated[bool, typer.Option("--force", help="Even with unfinished resources.")] = False
 ) -> None:
     """Delete a queue and its resources."""
-    async with connect() as client:
-        await client.delete_queue(queue, force=force)
+    await api().delete_queue(queue, force=force)
 
 
 @commands.command()
-@asynchronous
 async def resources(
     queue: str,
     status: Status = None,
@@ -84,24 +75,20 @@ async def resources(
     """List resources, in the order they were added."""
     query = given(status=status, tags=tag, reference=reference, limit=limit, cursor=cursor)
     query |= given(reference_contains=reference_contains, abandoned=abandoned or None)
-    async with connect() as client:
-        page = await client.resource_page(queue, decimals=True, **query)
+    page = await api().resource_page(queue, decimals=True, **query)
     print_resources(page, page.items, as_json=as_json)
     if page.next and not as_json:
         print(f"There are more: --cursor {page.next}")
 
 
 @commands.command()
-@asynchronous
 async def get(queue: str, resource_id: str, as_json: AsJson = False) -> None:
     """Show one resource."""
-    async with connect() as client:
-        resource = await client.resource(queue, resource_id)
+    resource = await api().resource(queue, resource_id)
     print_resources(resource, [resource], as_json=as_json)
 
 
 @commands.command()
-@asynchronous
 async def edit(
     queue: str,
     resource_id: str,
@@ -117,13 +104,11 @@ async def edit(
     """Change a resource. `--status new` hands a finished one out again."""
     changes = given(status=status, priority=priority, tags=tag, available_at=available_at, expires_at=expires_at)
     changes |= {} if value is None else {"value": parse_json(value, "--value")}
-    async with connect() as client:
-        resource = await client.edit_resource(queue, resource_id, lease=lease, **changes)
+    resource = await api().edit_resource(queue, resource_id, lease=lease, **changes)
     print_resources(resource, [resource], as_json=as_json)
 
 
 @commands.command()
-@asynchronous
 async def change(
     queue: str,
     action: Annotated[str, typer.Argument(help="new, processed, error, priority or delete.")],
@@ -132,30 +117,23 @@ async def change(
     as_json: AsJson = False,
 ) -> None:
     """Give several resources a status or a priority, or delete them."""
-    async with connect() as client:
-        done = await client.change_resources(queue, cast(Any, action), ids, priority=priority)
-    print_json(done) if as_json else print_table([done], ["changed", "refused"], as_json=False)
+    done = await api().change_resources(queue, cast(Any, action), ids, priority=priority)
+    print_row(done, ["changed", "refused"], as_json=as_json)
 
 
 @commands.command()
-@asynchronous
 async def history(queue: str, resource_id: str, as_json: AsJson = False) -> None:
     """Show who took or edited a resource, and what followed."""
-    async with connect() as client:
-        print_table(await client.resource_history(queue, resource_id), ["at", "event", "by"], as_json=as_json)
+    print_table(await api().resource_history(queue, resource_id), ["at", "event", "by"], as_json=as_json)
 
 
 @commands.command()
-@asynchronous
 async def remove(queue: str, resource_id: str, lease: Lease = None) -> None:
     """Delete one resource."""
-    async with connect() as client:
-        await client.delete_resource(queue, resource_id, lease=lease)
+    await api().delete_resource(queue, resource_id, lease=lease)
 
 
 @commands.command()
-@asynchronous
 async def break_locks(queue: str, ids: Ids, as_json: AsJson = False) -> None:
     """Lift every take's locks from those resources."""
-    async with connect() as client:
-        queue_takes.print_changed("Unlocked", await client.break_locks(queue, ids), as_json=as_json)
+    queue_takes.print_changed("Unlocked", await api().break_locks(queue, ids), as_json=as_json)

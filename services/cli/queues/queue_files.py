@@ -9,17 +9,16 @@ from uuid import uuid4
 import typer
 
 from ....schemas.errors import AnabranchError, InvalidError
-from ..remote import AsJson, asynchronous, connect, print_json, print_table, printable, with_flags
+from ..remote import AsJson, Commands, api, print_json, print_table, printable, with_flags
 from .queue_options import Status, Tags
 
 if TYPE_CHECKING:
     from ....schemas.queues.import_export import FileResource
 
-commands = typer.Typer()
+commands = Commands()
 
 
 @commands.command()
-@asynchronous
 async def add(
     queue: str,
     file: Annotated[typer.FileBinaryRead, typer.Argument(help="CSV, XLSX or JSON Lines; `-` is standard input.")],
@@ -80,10 +79,9 @@ async def _count_new(queue: str, resources: list["FileResource"]) -> int:
 
     references = {each.reference for each in resources if each.reference}
     new = sum(not each.reference for each in resources)
-    async with connect() as client:
-        await client.resource_page(queue, limit=1)  # Refuses an unknown queue.
-        for lines in portions((exact_json({"value": 0, "reference": each}) for each in references), 10_000):
-            new += (await client.import_resources(queue, b"\n".join(lines), lines=True, dry_run=True)).added
+    await api().resource_page(queue, limit=1)  # Refuses an unknown queue.
+    for lines in portions((exact_json({"value": 0, "reference": each}) for each in references), 10_000):
+        new += (await api().import_resources(queue, b"\n".join(lines), lines=True, dry_run=True)).added
     return new
 
 
@@ -98,13 +96,12 @@ async def _load(queue: str, resources: list["FileResource"], key: str) -> list[S
     try:
         with bar:
             task = bar.add_task("Adding", total=len(resources))
-            async with connect() as client:
-                for rows, body in in_batches(resources):
-                    added = await client.add_resources(queue, body, idempotency_key=f"{key}/{rows[0]}")
-                    for row, each in zip(rows, added, strict=True):
-                        result = "duplicate" if each.duplicate else "added"
-                        results.append(SimpleNamespace(row=row, result=result, id=each.id, reference=each.reference))
-                    bar.advance(task, len(rows))
+            for rows, body in in_batches(resources):
+                added = await api().add_resources(queue, body, idempotency_key=f"{key}/{rows[0]}")
+                for row, each in zip(rows, added, strict=True):
+                    result = "duplicate" if each.duplicate else "added"
+                    results.append(SimpleNamespace(row=row, result=result, id=each.id, reference=each.reference))
+                bar.advance(task, len(rows))
     except BaseException as error:
         if results or not isinstance(error, AnabranchError) or error.http_status > 500:
             stopped = f"Stopped with {len(results):,} of {len(resources):,} rows confirmed"
@@ -114,19 +111,16 @@ async def _load(queue: str, resources: list["FileResource"], key: str) -> list[S
 
 
 @commands.command()
-@asynchronous
 async def export(queue: str, status: Status = None, tag: Tags = None) -> None:
     """Write resources to standard output as CSV, which a spreadsheet opens and `add` reads."""
     from ....schemas.queues.import_export import EXPORTED, exported_row
 
-    async with connect() as client:
-        await client.resource_page(
-            queue, status=cast(Any, status), tags=tag, limit=1
-        )  # A refusal leaves no header behind.
-        # Excel reads UTF-8 only after a byte order mark.
-        with open(sys.stdout.fileno(), "w", encoding="utf-8-sig", newline="", closefd=False) as output:
-            # Quoted throughout, so that a spreadsheet that splits at semicolons finds no cell inside a cell.
-            writer = csv.writer(output, quoting=csv.QUOTE_ALL)
-            writer.writerow(EXPORTED)
-            async for resource in client.resources(queue, decimals=True, status=cast(Any, status), tags=tag):
-                writer.writerow(exported_row(resource))
+    # A refusal leaves no header behind.
+    await api().resource_page(queue, status=cast(Any, status), tags=tag, limit=1)
+    # Excel reads UTF-8 only after a byte order mark.
+    with open(sys.stdout.fileno(), "w", encoding="utf-8-sig", newline="", closefd=False) as output:
+        # Quoted throughout, so that a spreadsheet that splits at semicolons finds no cell inside a cell.
+        writer = csv.writer(output, quoting=csv.QUOTE_ALL)
+        writer.writerow(EXPORTED)
+        async for resource in api().resources(queue, decimals=True, status=cast(Any, status), tags=tag):
+            writer.writerow(exported_row(resource))

@@ -23,4 +23,4 @@ def print_resources(reply: object, resources: Iterable["Resource"], *, as_json: 
     if as_json:
         return print(exact_json(reply).decode())
     shown = [replace(each, value=exact_json(each.value).decode()) for each in resources]
-    return print_table(shown, ["id", "status", "priority", "attempts", "reference", "tags", "value"], as_json=False)
+    return print_table(shown, ["id", "status", "priority", "attempts", "reference", "tags", "value"])

@@ -4,10 +4,10 @@ from typing import Annotated, Any, cast
 
 import typer
 
-from ..remote import AsJson, asynchronous, connect, given, parse_json, print_json
+from ..remote import AsJson, Commands, api, given, parse_json, print_json
 from .queue_options import Status, Tags, print_resources
 
-commands = typer.Typer()
+commands = Commands()
 
 Held = Annotated[list[str] | None, typer.Argument(help="Ids of resources. [default: all that the take holds]")]
 Length = Annotated[int | None, typer.Option(help="The lease's length. -1 never ends.")]
@@ -18,7 +18,6 @@ def print_changed(verb: str, ids: list[str], *, as_json: bool) -> None:
 
 
 @commands.command()
-@asynchronous
 async def take(
     queue: str,
     count: int = 1,
@@ -44,17 +43,15 @@ async def take(
     request |= given(min_priority=min_priority, created_from=created_from, updated_from=updated_from)
     request |= given(max_priority=max_priority, created_to=created_to, updated_to=updated_to)
     request |= given(lock_read=lock_read, lock_write=lock_write, lease_ms=lease_ms)
-    async with connect() as client:
-        taken = await client.take_resources(
-            queue, set_status=cast(Any, None if set_status == "null" else set_status), **request
-        )
+    taken = await api().take_resources(
+        queue, set_status=cast(Any, None if set_status == "null" else set_status), **request
+    )
     print_resources(taken, taken.items, as_json=as_json)
     if taken.lease and not as_json:
         print(f"Lease: {taken.lease}")
 
 
 @commands.command()
-@asynchronous
 async def finish(
     queue: str,
     lease: str,
@@ -64,33 +61,26 @@ async def finish(
     as_json: AsJson = False,
 ) -> None:
     """Finish resources of a take."""
-    async with connect() as client:
-        done = await client.finish_resources(
-            queue, lease, ids, status="error" if error else "processed", result=parse_json(result, "--result")
-        )
+    done = await api().finish_resources(
+        queue, lease, ids, status="error" if error else "processed", result=parse_json(result, "--result")
+    )
     print_changed("Finished", done, as_json=as_json)
 
 
 @commands.command()
-@asynchronous
 async def extend(queue: str, lease: str, lease_ms: Length = None, as_json: AsJson = False) -> None:
     """Start a lease's time again."""
-    async with connect() as client:
-        extended = await client.extend_lease(queue, lease, lease_ms)
+    extended = await api().extend_lease(queue, lease, lease_ms)
     print_json(extended) if as_json else print(f"The lease ends: {extended.lease_expires_at or 'never'}")
 
 
 @commands.command()
-@asynchronous
 async def give_back(queue: str, lease: str, ids: Held = None, as_json: AsJson = False) -> None:
     """Return resources of a take to the status that they were taken from."""
-    async with connect() as client:
-        print_changed("Gave back", await client.give_back_resources(queue, lease, ids), as_json=as_json)
+    print_changed("Gave back", await api().give_back_resources(queue, lease, ids), as_json=as_json)
 
 
 @commands.command()
-@asynchronous
 async def unlock(queue: str, lease: str, ids: Held = None, as_json: AsJson = False) -> None:
     """Lift a take's locks, and leave the status as it is."""
-    async with connect() as client:
-        print_changed("Unlocked", await client.unlock_resources(queue, lease, ids), as_json=as_json)
+    print_changed("Unlocked", await api().unlock_resources(queue, lease, ids), as_json=as_json)
