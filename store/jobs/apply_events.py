@@ -9,6 +9,7 @@ from ...schemas.jobs.reports import Report, to_report
 from ...schemas.kafka.events import Event, LogBatch, LogLine, SourceCount
 from ...schemas.kafka.records import Content, Rejection
 from ..database import KEPT_PLANS, Connection, Database
+from ..kafka import message_copies
 from ..kafka.rejected import reject
 from ..monitoring import throughput
 from ..registry import receivers
@@ -63,6 +64,7 @@ async def apply_batch(database: Database, topic: str, records: Sequence[EventRec
         await logs.add_lines(connection, [each for each in lines if isinstance(each, LogLine)])
         folded, writes = await trees.prepare(connection, forest, reports)
         writes += logs.block_writes([each for each in lines if isinstance(each, LogBatch)])
+        writes += message_copies.due_writes(reports)
         await reject(connection, rejections)
         afresh = list({record.partition for record in records if record.follows == 0})
         await write(

@@ -9,6 +9,7 @@ from ...schemas.jobs.ids import JobId, Kind
 from ...schemas.jobs.status import FAILED
 from ...schemas.jobs.tree import Node, Root, SourceNode
 from ..database import Connection
+from ..maintenance import removed_messages
 from ..sql import transpose, unnest, write
 from . import aborts, leases, trees
 from .job_reads import KEYS
@@ -57,6 +58,7 @@ async def delete(connection: Connection, jobs: Collection[JobId], by: str) -> in
     await write(connection, node_writes({forest.roots[job.id.root] for job in subjobs}))
     if below := [_below(forest, job) for job in subjobs if job.children]:
         await connection.execute(_HIDE_BELOW, *transpose(below))
+    await removed_messages.note(connection, [root.id.root for root in roots], by_key=True)
     await delete_trees(connection, [root.id.root for root in roots])
     return len(nodes)
 
