@@ -3,12 +3,12 @@ import contextlib
 import itertools
 import os
 import signal
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import asyncpg
 import pytest
 from hypothesis import HealthCheck, settings
+from support.scheduling import Scheduling, folder_of, in_order
 from support.system import System
 
 from anabranch.services.local.stack import local_stack
@@ -33,9 +33,14 @@ def pytest_collection_modifyitems(items):
     """A test's folder says which servers it may use."""
     too_much = {"unit": {"postgres", "servers"}, "store": {"servers"}}
     for item in items:
-        folder = item.path.relative_to(Path(__file__).parent).parts[0]
+        folder = folder_of(item)
         if fixtures := too_much.get(folder, set()).intersection(item.fixturenames):
             raise pytest.UsageError(f"{item.nodeid} uses `{fixtures.pop()}`, so it does not belong in tests/{folder}")
+    items[:] = in_order(items)
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return Scheduling(config, log) if config.getoption("dist") == "loadfile" else None
 
 
 class Servers:
@@ -47,10 +52,14 @@ class Servers:
 
     async def create_database(self, template="migrated", name=None):
         name = name or f"test_{next(numbers)}"
-        admin = await asyncpg.connect(self.database)
-        await admin.execute(f"create database {name} template {template}")
-        await admin.close()
+        await self.execute(f"create database {name} template {template}")
         return self.url(name)
+
+    async def execute(self, *statements):
+        admin = await asyncpg.connect(self.database)
+        for statement in statements:
+            await admin.execute(statement)
+        await admin.close()
 
 
 @contextlib.contextmanager
@@ -67,14 +76,16 @@ def containers(brokers):
 
 
 def run_servers(request, brokers):
-    async def make_template(servers):
+    async def prepare(servers):
+        # Nothing here outlives a crash of the machine. The fault suite and the deployment's tests keep fsync on.
+        await servers.execute("alter system set fsync = off", "select pg_reload_conf()")
         async with connect(await servers.create_database("template0", "migrated")) as database:
             await migrate(database)
 
     with (containers if request.config.getoption("--stack") == "containers" else local_stack)(brokers=brokers) as stack:
         servers = Servers(stack.kafka, stack.database)
         with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
-            runner.run(make_template(servers))
+            runner.run(prepare(servers))
         yield servers
         if request.config.getoption("--stack") == "local":
             # An orderly stop would first write every test's database to disk, only for it to be deleted.
@@ -96,8 +107,11 @@ def servers(request):
 @pytest.fixture
 async def database(postgres):
     """An empty, migrated database with no service on it."""
-    async with connect(await postgres.create_database()) as database:
+    name = f"test_{next(numbers)}"
+    async with connect(await postgres.create_database(name=name)) as database:
         yield database
+    # Hundreds of them would be written to disk, and take long to delete at the end.
+    await postgres.execute(f"drop database {name} with (force)")
 
 
 @pytest.fixture(scope="module")
