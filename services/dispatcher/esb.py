@@ -88,9 +88,7 @@ class Scenarios:
         """An ESB's checkpoints come through Kafka. If the rollup is far behind, an older cursor only repeats work."""
         with suppress(TimeoutError, UnreachableError):
             async with asyncio.timeout(_ROLLUP_SECONDS):
-                mark = await self._progress.mark_events()
-                while not await self._progress.rollup_has_passed(mark):
-                    await asyncio.sleep(0.1)
+                await self._progress.wait_for_rollup()
         cursors = await retry_forever("reading checkpoints", partial(checkpoints.read, self._database, [claim.root.id]))
         return claim._replace(cursors=cursors.get(claim.root.id, {}))
 

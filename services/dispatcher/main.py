@@ -11,6 +11,7 @@ from ...store.kafka import mistakes
 from ...store.maintenance import deadlines, frozen_transactions, orphaned_subjobs, retention
 from ...store.monitoring import throughput
 from ...store.pipelines import batch_leases, task_actions, task_registration
+from ...store.queues import resource_leases, resources
 from ...store.registry import rollbacks, stranded_jobs
 from ...store.registry.robots import Robot
 from ...streams.background import watchdog
@@ -22,7 +23,7 @@ from ..worker.jobs.claim_loop import JobRunner
 from ..worker.publisher import KafkaPublisher
 from ..worker.receivers.manager import Receivers
 from ..worker.run_until_stopped import work
-from . import queues, tree_upkeep
+from . import tree_upkeep
 from .esb import Scenarios
 from .http_calls import Calls
 from .http_receivers import handling
@@ -56,8 +57,9 @@ async def run_dispatcher(platform: Platform) -> None:
         retiring_old_trees=every(5, partial(retention.retire_old_trees, database, settings)),
         purging_deleted_trees=every(5, retention.Purge(database).step),
         removing_old_bookkeeping=every(60, partial(retention.remove_old_bookkeeping, database, settings)),
+        ending_resource_leases=every(1, partial(resource_leases.end_overdue_leases, database)),
+        purging_finished_resources=every(5, partial(resources.purge_finished, database)),
         **alerts.loops(platform),
-        **queues.loops(platform),
         **tracked_channels.loops(platform),
         **tree_upkeep.loops(platform),
     ):

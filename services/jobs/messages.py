@@ -5,10 +5,13 @@ import sys
 from collections.abc import AsyncGenerator, Sequence
 
 from ...schemas.errors import TooLargeError
+from ...schemas.jobs.ids import JobId
 from ...schemas.jobs.replays import REPLAY_SOURCE
 from ...schemas.jobs.tree import Leaf
 from ...schemas.kafka.records import stored_key
 from ...store.jobs import adoption, retries
+from ...store.jobs.job_reads import read_rows
+from ...store.jobs.job_rows import read_leaf
 from ...store.jobs.retries import Redelivery
 from ...store.registry import channels
 from ...streams.consuming.read_by_offset import find_messages
@@ -36,8 +39,10 @@ async def read_portions(
         yield found, [leaf for leaf in portion if leaf not in have]
 
 
-async def read_message(platform: Platform, channel: str | None, leaf: Leaf) -> Redelivery | None:
-    return next(iter(await _read(platform, channel, [leaf])), None)
+async def read_message(platform: Platform, channel: str | None, job: JobId) -> Redelivery | None:
+    """None if the subjob or its message is gone."""
+    leaves = [read_leaf(row) for row in await read_rows(platform.database, "receiver", [job])]
+    return next(iter(await _read(platform, channel, leaves)), None) if leaves else None
 
 
 async def _read(platform: Platform, channel: str | None, leaves: Sequence[Leaf]) -> list[Redelivery]:

@@ -3,8 +3,6 @@
 from ...schemas.errors import InvalidError
 from ...schemas.jobs.ids import JobId
 from ...schemas.jobs.models import JobInfo
-from ...store.jobs.job_reads import read_rows
-from ...store.jobs.job_rows import read_leaf
 from ...store.registry import channels
 from ...streams.payloads.formats import as_json
 from ..platform import Platform
@@ -27,9 +25,6 @@ async def encoded(platform: Platform, job: JobInfo, payload: bytes, *, is_json: 
     channel = await channels.find(platform.database, job.channel or "")
     if channel is None or channel.format in ("json", "bytes") or (channel.format == "text" and not is_json):
         return payload
-    original = None
-    for row in await read_rows(platform.database, "receiver", [JobId.parse(job.id)]):
-        if message := await read_message(platform, channel.name, read_leaf(row)):
-            original = message.content.value
+    message = await read_message(platform, channel.name, JobId.parse(job.id))
     topic = channel.topic or platform.cluster.data(channel.name)
-    return await platform.formats.mend(channel.format, topic, original, payload)
+    return await platform.formats.mend(channel.format, topic, message.content.value if message else None, payload)

@@ -54,8 +54,7 @@ class _Text(logging.Formatter):
         self._secrets = settings.secret_values()
 
     def format(self, record: logging.LogRecord) -> str:
-        plain = not (record.exc_info or record.exc_text or record.stack_info)
-        text = record.getMessage() if plain else super().format(record)
+        text = log_capture.record_text(record)
         for secret in self._secrets:
             if secret in text:
                 text = hide_secrets(text, self._secrets)

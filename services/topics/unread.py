@@ -5,7 +5,6 @@ A receiver commits only what it has reported. So once the rollup has read all th
 before the commit that has no subjob will never get one.
 """
 
-import asyncio
 from contextlib import suppress
 
 from ...store.registry import receivers
@@ -14,8 +13,6 @@ from ...store.topics import settling, tracking
 from ...store.topics.tracking import OutrunError, StoredProgress
 from ...streams.background import watchdog
 from ..platform import Platform
-
-_ROLLUP_SECONDS = 0.2
 
 
 async def settle_passed(platform: Platform, registered: Registration) -> None:
@@ -32,10 +29,7 @@ async def settle_passed(platform: Platform, registered: Registration) -> None:
     passed = {number: offset for (name, number), offset in committed.items() if name == topic}
     if (await platform.progress.topic_ids([topic])).get(topic) != state.topic_id:
         return
-    mark = await platform.progress.mark_events()
-    while not await platform.progress.rollup_has_passed(mark):
-        watchdog.tick()
-        await asyncio.sleep(_ROLLUP_SECONDS)
+    await platform.progress.wait_for_rollup()
     with suppress(OutrunError):
         while await settling.advance(database, receiver, progress, passed):
             watchdog.tick()

@@ -4,7 +4,6 @@ from functools import partial
 
 from ...store.database import NotifyListener
 from ...store.triggers import firings, job_triggers
-from ...streams.background import watchdog
 from ...streams.background.supervisor import background, every
 from ..platform import Platform
 from .polling_loop import Watching
@@ -15,15 +14,8 @@ from .time_loop import Clockwork
 async def run_triggers(platform: Platform) -> None:
     database, watching, queues = platform.database, Watching(platform), QueueWatch(platform)
     endings = NotifyListener(database, "anabranch_follow_ups")
-
-    async def follow_up() -> None:
-        while True:
-            watchdog.tick()
-            if not await job_triggers.fire_due(database):
-                await endings.wait(1)
-
     async with background(
-        firing_job_triggers=follow_up,
+        firing_job_triggers=every(1, partial(job_triggers.fire_due, database), endings.wait),
         listening_for_endings=endings.listen,
         firing_time_triggers=Clockwork(database).run,
         checking_queue_triggers=queues.run,

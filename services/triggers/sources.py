@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any, Protocol
 
 from pydantic import BaseModel, TypeAdapter
@@ -16,7 +16,7 @@ from ...store import outbox
 from ...store.triggers import firings
 from ...store.triggers.external_tables import ROWS, open_table
 from ...store.triggers.polled_triggers import Arrival
-from ...streams.consuming.topic_reader import Offsets, tail
+from ...streams.consuming.topic_reader import Offsets, Tail
 from ...streams.payloads.formats import as_json
 from ..platform import Platform
 from ..secrets import read_secret
@@ -55,7 +55,7 @@ class TopicSource(Source):
                 raise InvalidError(f"its own jobs would fire it without end: `match` a `{field}` other than {own!r}")
 
     async def first_cursor(self, platform: Platform, spec: EventTrigger) -> bytes:
-        async with tail(platform.cluster, spec.topic) as topic:
+        with closing(Tail(platform.cluster, spec.topic)) as topic:
             ends = await topic.ends()
         topic_id = (await platform.progress.topic_ids([spec.topic])).get(spec.topic)
         return encode(_TopicCursor(topic_id=topic_id, offsets={} if spec.from_beginning else ends))
@@ -68,7 +68,7 @@ class TopicSource(Source):
             raise InvalidError(f"Kafka has no topic {spec.topic!r}, or its ACLs hide it")
         topic_id = ids[spec.topic]
         offsets = place.offsets if place.topic_id in (None, topic_id) else {}
-        async with tail(platform.cluster, spec.topic) as topic:
+        with closing(Tail(platform.cluster, spec.topic)) as topic:
             while True:
                 arrivals, offsets = await topic.read(offsets)
                 # A record fires only once, so none is taken before it is known which topic it is from.

@@ -12,6 +12,10 @@ from ..database import Connection, Database
 from ..sql import Arguments
 
 _REQUEST_BYTES = 4000
+_ADD = """
+    insert into anabranch.audit (actor, method, path, request, status, subject) values ($1, $2, $3, $4, $5, $6)
+    returning id
+"""
 _SUBJECTS = {
     r"/tokens/([0-9]{1,18})": "select concat_ws(': ', owner, note) from anabranch.tokens where id = $1::text::bigint",
     r"/jobs/([0-7][0-9a-f]{15})\b.*": "select flow from anabranch.main_jobs where root = ('x' || $1)::bit(64)::bigint",
@@ -27,10 +31,7 @@ async def begin(database: Database, actor: str, method: str, path: str, body: by
     """`body` is JSON or empty. It is recorded before it is checked, so credentials that it holds are taken out."""
     body = without_credentials(body)
     kept = body or b"null" if len(body) <= _REQUEST_BYTES else encode(body[:_REQUEST_BYTES].decode(errors="ignore"))
-    query = (
-        "insert into anabranch.audit (actor, method, path, request, subject) values ($1, $2, $3, $4, $5) returning id"
-    )
-    return await database.fetchval(query, actor, method, path, kept, await _subject(database, path))
+    return await database.fetchval(_ADD, actor, method, path, kept, None, await _subject(database, path))
 
 
 async def _subject(database: Database, path: str) -> str | None:
@@ -42,16 +43,12 @@ async def _subject(database: Database, path: str) -> str | None:
 
 
 async def record_sign_in(database: Database, user: str, status: int) -> None:
-    query = (
-        "insert into anabranch.audit (actor, method, path, request, status) values ($1, 'POST', '/sign-in', 'null', $2)"
-    )
-    await database.fetch(query, user, status)
+    await database.fetch(_ADD, user, "POST", "/sign-in", b"null", status, None)
 
 
 async def record(connection: Connection, actor: str, path: str, change: dict[str, Any]) -> None:
     """Records a change that has no entry from `begin`, in the transaction that makes it."""
-    query = "insert into anabranch.audit (actor, method, path, request, status) values ($1, 'POST', $2, $3, 200)"
-    await connection.execute(query, actor, path, encode(change))
+    await connection.execute(_ADD, actor, "POST", path, encode(change), 200, None)
 
 
 async def end(database: Database, entry: int, status: int) -> None:

@@ -6,12 +6,13 @@ from ...schemas.registry.rollouts import EVERY_VERSION
 from ..database import Database, Row
 
 _SERVED = "select distinct name from anabranch.robot_versions where kind = 'receiver' and expires > anabranch.clock()"
+# A job that waits for its turn is not waiting for a slot, however long it lingers.
 _WAITING = """
     select root, flow, flow_version, for_robot, for_group, esb, due > anabranch.clock() as deferred,
         exists (select from anabranch.robots where name = for_robot) as robot_exists,
         exists (select from anabranch.robots where for_group = any(groups)) as group_exists,
         anabranch.live_versions(flow, for_robot, for_group, department) as versions,
-        created < anabranch.clock() - 2000000 as lingers
+        created < anabranch.clock() - 2000000 and not queued as lingers
     from anabranch.main_jobs where root = any($1) and status in ('new', 'retry') and not standalone
 """
 

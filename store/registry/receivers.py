@@ -34,9 +34,6 @@ _GRANT = f"""
     update anabranch.receivers set granted_until = greatest(granted_until, anabranch.clock()) + $2 {_THIS}
     returning granted_until - $2 - anabranch.clock()
 """
-_NAMES = """
-    select channel, array_agg(name) from anabranch.receivers where retired is null and channel = any($1) group by 1
-"""
 _DESTINATIONS = """
     select name, topic, format, key_format, array(
         select name from anabranch.receivers where retired is null and channel = channels.name
@@ -175,10 +172,6 @@ async def read(connection: Connection | Database, caller: Caller, name: str) -> 
 
 async def current(database: Database) -> list[Registration]:
     return [_read(row) for row in await database.fetch(f"{_SELECT} where retired is null order by name")]
-
-
-async def names_by_channel(database: Database, wanted: Collection[str]) -> dict[str, list[str]]:
-    return {row[0]: row[1] for row in await database.fetch(_NAMES, list(set(wanted)))}
 
 
 async def destinations(database: Database, wanted: Collection[str]) -> dict[str, Destination]:

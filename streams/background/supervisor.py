@@ -36,14 +36,14 @@ async def retry_forever(what: str, attempt: Callable[[], Awaitable[Result]]) -> 
             await asyncio.sleep(min(backoff(0.1, failures), _LONGEST_PAUSE_SECONDS))
 
 
-def every(seconds: float, step: Loop) -> Loop:
-    """A loop that pauses after each step that found nothing to do."""
+def every(seconds: float, step: Loop, pause: Callable[[float], Awaitable[object]] = asyncio.sleep) -> Loop:
+    """A loop that pauses after each step that found nothing to do. A listener's `wait` makes a pause that news ends."""
 
     async def loop() -> None:
         while True:
             watchdog.tick()
             if not await step():
-                await asyncio.sleep(seconds)
+                await pause(seconds)
 
     return loop
 

@@ -68,7 +68,6 @@ class GroupConsumer:
         self._topics_seen = 0.0
         self._settled = asyncio.Event()
         self._drain_seconds = cluster.settings.poll_interval_seconds * 0.8
-        self.assigned = asyncio.Event()
 
     def notice_settled(self) -> None:
         self._settled.set()
@@ -245,7 +244,6 @@ class GroupConsumer:
             self._committed[at] = found.commit.unsigned() if found.forgotten else found.commit
         consumer.assign([TopicPartition(*at, window.checkpoint()[0]) for at, window in windows.items()])
         self._windows = windows
-        self._loop.call_soon_threadsafe(self.assigned.set)
 
     def _on_revoke(self, consumer: Any, partitions: list[Any], *, lost: bool = False) -> None:
         self._rebalances += 1

@@ -13,6 +13,7 @@ from ...store.registry import receivers
 from ...store.registry.receivers import Registration
 from ...store.topics.tracking import StoredProgress
 from ..admin.positions import Offsets, Positions
+from ..background import watchdog
 from ..background.batcher import Batcher
 from ..cluster import Cluster
 from .commits import Commit, Standing, standing
@@ -21,6 +22,7 @@ Commits = Mapping[tuple[str, int], Commit]
 Standings = dict[tuple[str, int], Standing]
 
 _WATCH_SECONDS = 1
+_FIRST_LOOK_SECONDS, _LONGEST_LOOK_SECONDS = 0.01, 0.5
 
 
 class ReadProgress:
@@ -41,6 +43,13 @@ class ReadProgress:
     async def rollup_has_passed(self, mark: Offsets) -> bool:
         await self.record_topics([self._events])
         return await asyncio.to_thread(self._positions.has_reached, await self.rollup_offsets(), mark)
+
+    async def wait_for_rollup(self) -> None:
+        """Returns once the rollup has read all the events that Kafka has now, however long that takes."""
+        mark, pause = await self.mark_events(), _FIRST_LOOK_SECONDS
+        while not await self.rollup_has_passed(mark):
+            watchdog.still_retrying()
+            await asyncio.sleep(pause := min(pause * 1.5, _LONGEST_LOOK_SECONDS))
 
     async def mark_messages(self, receiver: Registration) -> Offsets:
         """The ends of its channel and of its retries."""

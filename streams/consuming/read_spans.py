@@ -7,7 +7,7 @@ from typing import Any
 import confluent_kafka
 from confluent_kafka import TopicPartition
 
-from ..admin.positions import Positions
+from ..admin.positions import Positions, offsets_by_partition
 from ..cluster import TIMEOUT_SECONDS, Cluster
 from .read_by_offset import read_from
 
@@ -22,10 +22,8 @@ def offsets_at(cluster: Cluster, topic: str, time: int | None) -> dict[int, int]
     consumer: Any = confluent_kafka.Consumer(cluster.consumer_config(cluster.name("lookup")))
     with closing(consumer), cluster.asking():
         wanted = [TopicPartition(topic, partition, max(time // 1000, 0)) for partition in ends]
-        found = consumer.offsets_for_times(wanted, TIMEOUT_SECONDS)
-        if error := next((each.error for each in found if each.error), None):
-            raise confluent_kafka.KafkaException(error)
-    return ends | {each.partition: min(each.offset, ends[each.partition]) for each in found if each.offset >= 0}
+        found = offsets_by_partition(consumer.offsets_for_times(wanted, TIMEOUT_SECONDS))
+    return ends | {partition: min(offset, ends[partition]) for (_, partition), offset in found.items() if offset >= 0}
 
 
 def read_portion(

@@ -2,9 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, closing
 from typing import Any, TypeVar
 
 import confluent_kafka
@@ -88,9 +87,3 @@ class Tail(TopicReader):
             if message.error():
                 raise KafkaException(message.error())
         return messages
-
-
-@asynccontextmanager
-async def tail(cluster: Cluster, topic: str) -> AsyncGenerator[Tail]:
-    with closing(Tail(cluster, topic)) as reader:
-        yield reader

@@ -34,8 +34,7 @@ async def with_causes(state: ApiState, jobs: Sequence[JobInfo]) -> list[JobInfo]
     explained: list[JobInfo] = []
     for job in jobs:
         cause = own.get(JobId.parse(job.id).root) if job.kind == "main" else None
-        # A job that waits for its turn is not waiting for a slot.
-        causes = [cause] if cause and ("slot" not in cause or "a robot to take it" in job.waiting_for) else []
+        causes = [cause] if cause else []
         causes += [f"{name}: {held_up[name]}" for name in _awaited(job) if name in held_up]
         explained.append(job.model_copy(update={"causes": causes}) if causes else job)
     return explained

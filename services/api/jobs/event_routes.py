@@ -61,7 +61,8 @@ async def publish(state: State, caller: Scenario, key: Once, request: Request, p
     ref, name = locate(publication.root, publication.source).root, publication.channel
     _require_current((await _read_roots(state, caller, [ref]))[ref.id], ref)
     channel = await channels.find(state.database, name)
-    if not (channel and caller.sees(channel.department) and await receivers.names_by_channel(state.database, [name])):
+    destination = (await receivers.destinations(state.database, [name])).get(name)
+    if not (channel and caller.sees(channel.department) and destination and destination.receivers):
         raise NoReceiverError(f"channel {name!r} has no receiver")
     topic = channel.topic or state.platform.cluster.data(name)
     writer = await state.platform.formats.writer(topic, channel.format, channel.key_format)

@@ -15,8 +15,6 @@ from ....schemas.paging import Page
 from ....schemas.values.encoding import encode
 from ....store.jobs import logs
 from ....store.jobs.create import Start, start_together
-from ....store.jobs.job_reads import read_rows
-from ....store.jobs.job_rows import read_leaf
 from ....store.jobs.listing import list_ids, list_jobs
 from ...jobs import payloads
 from ...jobs.messages import read_message
@@ -91,12 +89,11 @@ async def read_request_data(
         return Response(encode(info.params), media_type="application/json")
     if info.kind == "source":
         raise InvalidError("a source has no request data: its subjobs have, and so has its main job")
-    for row in await read_rows(state.database, "receiver", [JobId.parse(id)]):
-        if message := await read_message(state.platform, info.channel, read_leaf(row)):
-            value = message.mended if mended and message.mended is not None else message.content.value
-            value = await payloads.decoded(state.platform, info, value) if decoded else value
-            return Response(value, headers={"X-Content-Type-Options": "nosniff"}, media_type="application/octet-stream")
-    raise DataExpiredError("the request data has expired: Kafka no longer has the message")
+    if not (message := await read_message(state.platform, info.channel, JobId.parse(id))):
+        raise DataExpiredError("the request data has expired: Kafka no longer has the message")
+    value = message.mended if mended and message.mended is not None else message.content.value
+    value = await payloads.decoded(state.platform, info, value) if decoded else value
+    return Response(value, headers={"X-Content-Type-Options": "nosniff"}, media_type="application/octet-stream")
 
 
 @router.get("/jobs/{id}/log")

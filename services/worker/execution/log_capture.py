@@ -20,19 +20,15 @@ Keep = Callable[[Any, int, str, str], None]
 class Capture:
     """The lines of one attempt. Threads and asyncio tasks that the handler starts with its context share it."""
 
-    __slots__ = "_keep", "_lines", "_subject", "_unfinished", "mistake"
+    __slots__ = "_keep", "_lines", "_unfinished", "mistake", "subject"
 
     def __init__(self, keep: Keep, subject: Any) -> None:
-        self._keep, self._subject, self._lines, self._unfinished = keep, subject, 0, ""
+        self._keep, self.subject, self._lines, self._unfinished = keep, subject, 0, ""
         self.mistake: str | None = None
         """It called an async function without `await`, so the attempt has not succeeded."""
 
-    @property
-    def subject(self) -> Any:
-        return self._subject
-
     def line(self, level: str, text: str) -> None:
-        number, subject = self._lines, self._subject
+        number, subject = self._lines, self.subject
         self._lines += 1
         if subject is not None and number < LOG_LINES:
             self._keep(subject, number, level, clip(text))
@@ -49,7 +45,7 @@ class Capture:
         """What the handler left running belongs to no attempt."""
         if self._unfinished:
             self.write("\n")
-        self._subject = None
+        self.subject = None
 
 
 current: ContextVar[Capture | None] = ContextVar("capture", default=None)
@@ -89,11 +85,15 @@ def install() -> None:
     watch_dropped_coroutines(_note_mistake)
 
 
+def record_text(record: logging.LogRecord) -> str:
+    """Its message, with any traceback. Most have none, and skip the slower formatter."""
+    return _FORMATTER.format(record) if record.exc_info or record.exc_text or record.stack_info else record.getMessage()
+
+
 def _keep_record(capture: Capture, record: logging.LogRecord) -> None:
     if record.name not in ("anabranch", "anabranch.kafka"):
         try:
-            plain = not (record.exc_info or record.exc_text or record.stack_info)
-            text = record.getMessage() if plain else _FORMATTER.format(record)
+            text = record_text(record)
         except Exception as error:
             text = f"a line at {record.pathname}:{record.lineno} cannot be formatted: {format_error(error)}"
         capture.line(record.levelname, text)

@@ -22,8 +22,6 @@ from ..publisher import KafkaPublisher
 from .abort_cache import NothingToReport
 from .delivery import Delivery
 
-_FIRST_LOOK_SECONDS, _LONGEST_LOOK_SECONDS = 0.01, 0.5
-
 
 class Overtaken(Stopped):
     def __init__(self) -> None:
@@ -107,10 +105,8 @@ class RetryGuard:
         self._judging = None
 
     async def _judge(self, retries: list[Delivery], channel: str) -> dict[Delivery, Stopped]:
-        database, progress, pause = self._publisher.database, self._publisher.progress, _FIRST_LOOK_SECONDS
-        mark = await progress.mark_events()
-        while not await progress.rollup_has_passed(mark):
-            await asyncio.sleep(pause := min(pause * 1.5, _LONGEST_LOOK_SECONDS))
+        database = self._publisher.database
+        await self._publisher.progress.wait_for_rollup()
         rows = await read_rows(database, "receiver", {retry.id for retry in retries})
         leaves = {leaf.id: leaf for leaf in map(read_leaf, rows)}
         receiver = retries[0].route.receiver

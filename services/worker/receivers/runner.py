@@ -87,9 +87,8 @@ class ReceiverRunner:
             await retry_forever("asking the schema registry", partial(self._read_formats, deliveries))
         if self._executor is None:
             size, clock = self._handling.batch_size, self._publisher.clock
-            call = self._call if size is None else self._call_batch
-            self._executor = Executor(call, self._outcomes, self._registration.spec, clock, self.throttle, size)
-            self._watch, self._unwatched = Watch(self._publisher.database, self._name), call
+            self._executor = Executor(self._call, self._outcomes, self._registration.spec, clock, self.throttle, size)
+            self._watch = Watch(self._publisher.database, self._name)
         if (match := self._registration.spec.match) and self._registration.format == "registry":
             read = await decoded_reader(self._publisher.formats, "registry", deliveries)
             deliveries = keep_matching(deliveries, match, self._outcomes, self._publisher.clock.now(), read)
@@ -97,7 +96,7 @@ class ReceiverRunner:
             deliveries = keep_matching(deliveries, match, self._outcomes, self._publisher.clock.now())
         await self._watch.admit(deliveries, windows)
         if self._watch.watched:
-            self._executor.call = partial(self._watch.call, self._unwatched)
+            self._executor.call = partial(self._watch.call, self._call)
         self._outcomes.guard.admit(deliveries, self._registration.channel)
         self._executor.submit(deliveries)
 
@@ -220,12 +219,7 @@ class ReceiverRunner:
     def _call(self, deliveries: list[Delivery]) -> Awaitable[Any]:
         if self._registration.format != "json":
             return self._handling.call_decoded(self._publisher.formats, self._registration.format, deliveries)
-        return self._handling.call(deliveries)
-
-    def _call_batch(self, deliveries: list[Delivery]) -> Awaitable[Any]:
-        if self._registration.format != "json":
-            return self._handling.call_decoded(self._publisher.formats, self._registration.format, deliveries)
-        return self._handling.call_batch(deliveries)
+        return self._handling.call_batch(deliveries) if self._handling.batch_size else self._handling.call(deliveries)
 
     async def _drain(self, seconds: float) -> None:
         executor, self._executor = self._executor, None

@@ -27,11 +27,11 @@ async def fleet(database):
 async def test_a_worker_cannot_read_another_departments_channel_until_it_is_shared(fleet):
     with pytest.raises(ConflictError, match="channel 'c' belongs to the department 'default', not to 'sales'"):
         await fleet.start("theirs", THEIRS)
-    assert await receivers.names_by_channel(fleet.database, ["c"]) == {"c": ["ours"]}
+    assert (await receivers.destinations(fleet.database, ["c"]))["c"].receivers == ["ours"]
 
     await channels.put(fleet.database, PLATFORM, "c", ChannelSpec(shared=True))
     await fleet.start("theirs", THEIRS)
-    assert sorted((await receivers.names_by_channel(fleet.database, ["c"]))["c"]) == ["ours", "work"]
+    assert sorted((await receivers.destinations(fleet.database, ["c"]))["c"].receivers) == ["ours", "work"]
 
 
 async def test_a_receiver_that_an_admin_moved_keeps_its_channel(fleet):
