@@ -15,11 +15,11 @@ from .locked_pipeline import SELECT, LockedPipeline, add_history, lock_pipeline,
 from .pipelines import previous_steps
 from .poison_tasks import count_death
 from .task_claims import ClaimedTask, choose, with_inputs
-from .task_outcomes import BatchProgress, TaskOutcome, history_of, save
+from .task_outcomes import ATTEMPTS_PER_LEASE, BatchProgress, TaskOutcome, history_of, save
 from .task_registration import admit_inbox
 
 _GRANT = "insert into anabranch.batch_leases values ($1, $2, $3, $4, $5, $6, $7::text::bigint[])"
-_UNDO = "delete from anabranch.task_history where pipeline = $1 and number = any($2) and entry = $3"
+_UNDO = "delete from anabranch.task_history where (pipeline, number, entry) = ($1, $2, $3)"
 _SAVED = """
     select pipeline, number, entry from anabranch.task_history
     join unnest($1::integer[], $2::bigint[], $3::bigint[])
@@ -121,8 +121,8 @@ async def _exchange(
             held = {lease for lease, row in locked.leases.items() if row["stop_by"] >= locked.now}
             lost = [each for each in reports if each.lease not in held]
             for each in lost:
-                numbers = [row[1] for row in history if row[2] == each.lease]
-                await connection.execute(_UNDO, each.pipeline, numbers, each.lease)
+                added = {row[:3] for row in history_of(robot, each)} & {row[:3] for row in history}
+                await connection.executemany(_UNDO, added)
             await save(locked, [each for each in reports if each.lease in held])
             if locked.row["inbox"]:
                 await admit_inbox(locked)
@@ -144,7 +144,7 @@ async def _grant(
         free = step.threads - load.batches if load.after in (None, previous[step.name]) else 0
         if room and free > 0 and "waiting" in locked.tallies.get(step.name, ()):
             for tasks in await choose(locked, step, step.batch_size or load.size, free, room):
-                granted.append((locked.numbers(), step, tasks))
+                granted.append((locked.numbers(ATTEMPTS_PER_LEASE), step, tasks))
                 room -= len(tasks)
     rows: list[tuple[Any, ...]] = []
     for lease, step, tasks in granted:

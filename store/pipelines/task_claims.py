@@ -48,6 +48,8 @@ class ClaimedTask(NamedTuple):
     key: str | None
     errors: int
     params: bytes
+    retries: int = 0
+    """How many of its errors it has had under this lease."""
 
 
 async def choose(locked: LockedPipeline, step: StepSpec, most: int, threads: int, room: int) -> list[list[Row]]:

@@ -7,7 +7,10 @@ from typing import Any, Literal, NamedTuple
 from ...schemas.pipelines.models import StepSpec
 from ..database import Row
 from ..sql import array_text
-from .locked_pipeline import LockedPipeline
+from .locked_pipeline import BY_NUMBER, LockedPipeline
+
+ATTEMPTS_PER_LEASE = 8
+"""At one task. A lease is given so many numbers, since each attempt needs an entry in the history."""
 
 # It returns the tasks that got the ticket, and the ends of each stretch of a key that has others in line.
 _MOVE = """
@@ -24,6 +27,10 @@ _MOVE = """
     union all
     select key, min(place), max(place), bool_or(alone), null from moved where shared group by key
 """
+_COUNT_ERRORS = f"""
+    update anabranch.tasks as task set errors = new.errors, deaths = 0, changed = $4
+    from unnest($2::text::bigint[], $3::text::integer[]) as new (number, errors) {BY_NUMBER}
+"""
 _WAIT_IN_LINE = """
     update anabranch.tasks as task set ticket = null where pipeline = $1 and number = any($2) and alone and exists (
         select from anabranch.tasks where (key, pipeline, open) = (task.key, $1, true) and place < task.place
@@ -36,11 +43,13 @@ class TaskOutcome(NamedTuple):
 
     number: int
     attempt: int
-    status: Literal["done", "skipped", "failed", "refused"]
-    """`refused` is a failure that another attempt would not help."""
+    status: Literal["done", "skipped", "failed", "refused", "retried"]
+    """`refused` is a failure that another attempt would not help. After `retried`, the task stays in its batch."""
     took: int
     value: bytes | None
     detail: bytes | None
+    retries: int = 0
+    """The attempts at the task that this lease had before."""
 
 
 class BatchProgress(NamedTuple):
@@ -66,14 +75,14 @@ class _TaskMove(NamedTuple):
 
 
 def history_of(robot: str, report: BatchProgress) -> list[tuple[Any, ...]]:
-    """A lease's number lies between its tasks' earlier entries and their later ones, so it serves as the entry."""
+    """A lease's numbers lie between its tasks' earlier entries and their later ones, so they serve as entries."""
     pipeline, lease, step = report[:3]
     return [
         (
             pipeline,
             number,
-            lease,
-            "failed" if status == "refused" else status,
+            lease + retries,
+            "failed" if status in ("refused", "retried") else status,
             step,
             robot,
             value,
@@ -81,7 +90,7 @@ def history_of(robot: str, report: BatchProgress) -> list[tuple[Any, ...]]:
             attempt,
             took,
         )
-        for number, attempt, status, took, value, detail in report.ended
+        for number, attempt, status, took, value, detail, retries in report.ended
     ]
 
 
@@ -89,11 +98,11 @@ async def save(locked: LockedPipeline, reports: Sequence[BatchProgress]) -> None
     if not reports:
         return
     moves: defaultdict[tuple[str, _TaskMove], list[int]] = defaultdict(list)
-    entry = min(report.lease for report in reports)
+    entry, errors = min(report.lease for report in reports), dict[int, int]()
     for report in reports:
         lease = locked.leases[report.lease]
         left = dict.fromkeys(lease["numbers"])
-        _sort_outcomes(locked, lease, report, left, entry, moves)
+        errors |= _sort_outcomes(locked, lease, report, left, entry, moves)
         if left and not report.over:
             query = "update anabranch.batch_leases set numbers = $3 where (pipeline, lease) = ($1, $2)"
             await locked.connection.execute(query, locked.id, report.lease, list(left))
@@ -103,6 +112,9 @@ async def save(locked: LockedPipeline, reports: Sequence[BatchProgress]) -> None
     if ended := [report.lease for report in reports if report.lease not in locked.leases]:
         query = "delete from anabranch.batch_leases where pipeline = $1 and lease = any($2)"
         await locked.connection.execute(query, locked.id, ended)
+    if errors:
+        columns = array_text(errors), array_text(errors.values())
+        await locked.connection.execute(_COUNT_ERRORS, locked.id, *columns, locked.now)
     for (step, move), numbers in moves.items():
         if numbers:
             await _move(locked, step, move, numbers)
@@ -137,17 +149,21 @@ def _sort_outcomes(
     left: dict[int, None],
     entry: int,
     moves: defaultdict[tuple[str, _TaskMove], list[int]],
-) -> None:
-    """Takes each task that has ended out of `left`, and puts it under its move."""
-    spec, step = locked.spec, lease["step"]
+) -> dict[int, int]:
+    """Takes each task that has ended out of `left`, and puts it under its move. Returns the errors of those retried."""
+    spec, step, errors = locked.spec, lease["step"], dict[int, int]()
     rank, following = spec.ranks.get(step), report.following
     limits = StepSpec(name=step) if rank is None else spec.steps[rank]
     if rank is not None:
         following = spec.steps[rank + 1].name if rank + 1 < len(spec.steps) else None
     done = moves[step, _TaskMove(following, errors=0, input=entry) if following else _TaskMove(step, "done", False)]
-    for number, attempt, status, _, _, _ in report.ended:
-        if left.pop(number, True):  # It was saved before, by a commit whose answer was lost.
+    for number, attempt, status, _, _, _, _ in report.ended:
+        if number not in left:  # It was saved before, by a commit whose answer was lost.
             continue
+        if status == "retried":
+            errors[number] = attempt
+            continue
+        del left[number]
         if status == "done":
             done.append(number)
         elif status == "skipped":
@@ -156,3 +172,4 @@ def _sort_outcomes(
             moves[step, _TaskMove(step, errors=attempt, due=locked.due(limits.backoff, attempt))].append(number)
         else:
             moves[step, _TaskMove(step, "error", spec.on_error == "block", attempt)].append(number)
+    return errors

@@ -26,6 +26,7 @@ from ..execution import log_capture
 from ..execution.failures import classify, describe_failure, is_teardown, ungroup
 from ..execution.isolation import isolated
 from ..execution.thread_pool import SPARE_THREADS, Leftovers
+from .quick_retries import QuickRetries
 
 log = logging.getLogger("anabranch")
 
@@ -48,8 +49,12 @@ class Batch:
         """What may be saved. A step that publishes has nothing here before Kafka has its results."""
         self.over = self.stopped = self.last_call = False
         """After `stopped` no outcome counts. After `last_call` no task begins."""
+        self._retries = QuickRetries(claimed.step)
+        self._tasks = claimed.tasks
+        """Those of the present pass."""
         self._cache: dict[Any, Any] = {}
-        self._failed_keys: set[str] = set()
+        self._failed_keys: dict[str, list[ClaimedTask]] = {}
+        """For each, the task that failed in this pass and those behind it."""
         self._messages: list[tuple[str, str]] = []
         self._began = self.ran = 0
         self._first: ClaimedTask | None = None
@@ -62,9 +67,15 @@ class Batch:
         if monotonic_ns() < self.leased_until:
             self.leased_until = min(asked + self._lease, self._stop_by)
 
+    def take_outcomes(self) -> list[TaskOutcome]:
+        """Those to save now."""
+        if self._retries.pending and not self.over:
+            return []
+        return [self.to_save.popleft() for _ in range(len(self.to_save))]
+
     async def run(self) -> None:
         """Cancelling it stops it. A plain handler's thread cannot be stopped, and is left to end by itself."""
-        work = asyncio.create_task(self._run_async() if is_async(self._step.handler) else self._run_in_thread())
+        work = asyncio.create_task(self._run_passes())
         try:
             await asyncio.shield(work)
         except asyncio.CancelledError:
@@ -78,6 +89,13 @@ class Batch:
             if task := self._first:
                 error = f"it ran past the step's `max_run_time` of {self.claimed.step.max_run_time:g} s"
                 self.ended.append(self._outcome(task, "failed", None, {"error": error}))
+
+    async def _run_passes(self) -> None:
+        """To its handler each pass is a new batch, so no retry meets the cache that its task failed with."""
+        while self._tasks:
+            self._cache, self._failed_keys = {}, {}
+            await (self._run_async() if is_async(self._step.handler) else self._run_in_thread())
+            self._tasks = [] if self.stopped or self.last_call else await self._retries.next_pass(self.ended)
 
     async def _run_async(self) -> None:
         runner = asyncio.current_task()
@@ -130,10 +148,12 @@ class Batch:
 
     def _runnable(self) -> Iterator[ClaimedTask]:
         """A key's tasks stand together, and after a failure the rest of them wait."""
-        for task in self.claimed.tasks:
+        for task in self._tasks:
             if self.stopped or self.last_call or (now := monotonic_ns()) > self.leased_until:
                 return
-            if task.key not in self._failed_keys:
+            if task.key in self._failed_keys:
+                self._failed_keys[task.key].append(task)
+            else:
                 self._messages, self._began, self._first = [], now, None if self.ran else task
                 self._captured = log_capture.Capture(_keep, self._messages)
                 log_capture.current.set(self._captured)
@@ -141,7 +161,7 @@ class Batch:
                 self.ran += 1
 
     def _call(self, task: ClaimedTask) -> Any:
-        step, is_last = self._step, task is self.claimed.tasks[-1]
+        step, is_last = self._step, task is self._tasks[-1]
         try:
             params = step.parse(task.params)
         except ValueError as error:
@@ -173,15 +193,19 @@ class Batch:
             "error": failure.get("error", text_of(error) or None),
             "traceback": failure.get("metadata", {}).get("traceback"),
         }
+        line = [task]
         if status != "skipped" and task.key is not None:
-            self._failed_keys.add(task.key)
+            self._failed_keys[task.key] = line
+        if status == "failed":
+            self._retries.add(line)
         return self._outcome(task, status, None, detail)
 
     def _outcome(self, task: ClaimedTask, status: Any, value: bytes | None, detail: dict[str, Any]) -> TaskOutcome:
         if self._messages:
             detail["messages"] = self._messages
         took = (monotonic_ns() - self._began) // 1000
-        return TaskOutcome(task.number, task.errors + 1, status, took, value, encode(detail) if detail else None)
+        encoded = encode(detail) if detail else None
+        return TaskOutcome(task.number, task.errors + 1, status, took, value, encoded, task.retries)
 
     def _close_cache(self) -> Iterator[Any]:
         """Closes what the cache holds, the newest first, and yields the closings that must be awaited."""

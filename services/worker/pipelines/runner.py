@@ -76,8 +76,7 @@ class PipelineRunner:
         reports: list[BatchProgress] = []
         for lease, batch in self._batches.items():
             step, over = batch.claimed.step, batch.over
-            if over or batch.to_save:
-                ended = [batch.to_save.popleft() for _ in range(len(batch.to_save))]
+            if (ended := batch.take_outcomes()) or over:
                 reports.append(
                     BatchProgress(batch.claimed.pipeline, lease, step.name, ended, over, self._following[step.name])
                 )
