@@ -44,9 +44,9 @@ SEARCHES: dict[str, dict[str, Any]] = {
 async def work(queue: str, takers: int) -> None:
     async def drain() -> None:
         with contextlib.suppress(TimeoutExceededError):
-            while True:
-                async with client.take(queue, count=BATCH) as take:
-                    await take.finish()
+            async with client.take(queue, count=BATCH) as take:
+                while take.items:
+                    await take.finish_and_take()
 
     async with Client() as client:
         await client.queues()

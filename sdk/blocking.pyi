@@ -710,18 +710,18 @@ class BlockingClient:
         """
         ...
 
+    def break_locks(self, queue: str, resources: Resources) -> list[str]:
+        """Lifts every take's locks from the resources, and returns the ids of those that had one.
+
+        Raises `QueueNotFoundError` if there is no such queue.
+        """
+        ...
+
     def take_resources(self, queue: str, *, timeout_ms: int=0, idempotency_key: str | None=None, **request: Unpack[TakeOptions]) -> Taken:
         """Takes resources under a lease, which the caller must extend until it has finished them.
 
         It waits up to `timeout_ms` for its rule to be met, or for ever with -1. After that it raises
         `TimeoutExceededError`, and has taken nothing. Raises `QueueNotFoundError` if there is no such queue.
-        """
-        ...
-
-    def break_locks(self, queue: str, resources: Resources) -> list[str]:
-        """Lifts every take's locks from the resources, and returns the ids of those that had one.
-
-        Raises `QueueNotFoundError` if there is no such queue.
         """
         ...
 
@@ -947,6 +947,14 @@ class BlockingTake:
         """Ends the work on the resources, with a status and any JSON as the result.
 
         All are finished or none. Raises `LeaseLostError` if the take no longer holds one of them.
+        """
+        ...
+
+    def finish_and_take(self, *, status: Outcome='processed', result: Any=None) -> None:
+        """Finishes all that is left as `finish` does, and takes again as the block first did, in one request.
+
+        `items` and `lease` are then those of the new take. If its rule is not met in time, `items` is empty. Raises
+        `LeaseLostError`, and takes nothing, if the take no longer holds one of those to finish.
         """
         ...
 

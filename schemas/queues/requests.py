@@ -195,6 +195,15 @@ class Finish(Release):
     result: Any = None
 
 
+class FinishAndTake(TakeRequest):
+    finish: Finish | None = Field(
+        default=None,
+        exclude=True,
+        description="An earlier take's resources, to finish first. If that is refused, nothing is taken. "
+        "Otherwise they stay finished, even if the take gets nothing.",
+    )
+
+
 class BreakLocks(Strict):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 

@@ -1,16 +1,13 @@
 """The client's calls for resource queues."""
 
-import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from decimal import Decimal
 from typing import Any, Literal, Unpack
 from uuid import uuid4
 
-from ...schemas.errors import TimeoutExceededError
 from ...schemas.limits import PAGE_ITEMS
 from ...schemas.queues.models import (
-    FOR_EVER,
     Added,
     AddedResource,
     Changed,
@@ -21,7 +18,6 @@ from ...schemas.queues.models import (
     Resource,
     ResourceEvent,
     ResourcePage,
-    Taken,
 )
 from ...schemas.values.exact import read_number
 from ..options import (
@@ -35,9 +31,6 @@ from ..options import (
 )
 from ..transport import Repeat
 from .take import LeaseCalls, Resources, Take, ids_of, read_reply
-
-_WAIT_MS = 60_000
-"""A longer wait is made of several requests, since proxies close a silent connection."""
 
 
 class QueueCalls(LeaseCalls):
@@ -181,26 +174,8 @@ class QueueCalls(LeaseCalls):
         `take.items` and not finished is abandoned, as at the end of a lease. The rest is given back.
         """
         taken = await self.take_resources(queue, timeout_ms=timeout_ms, idempotency_key=idempotency_key, **request)
-        async with Take(self, queue, taken).held() as take:
+        async with Take(self, queue, taken, timeout_ms, request).held() as take:
             yield take
-
-    async def take_resources(
-        self, queue: str, *, timeout_ms: int = 0, idempotency_key: str | None = None, **request: Unpack[TakeOptions]
-    ) -> Taken:
-        """Takes resources under a lease, which the caller must extend until it has finished them.
-
-        It waits up to `timeout_ms` for its rule to be met, or for ever with -1. After that it raises
-        `TimeoutExceededError`, and has taken nothing. Raises `QueueNotFoundError` if there is no such queue.
-        """
-        key = idempotency_key or uuid4().hex
-        deadline = float("inf") if timeout_ms == FOR_EVER else time.monotonic() + timeout_ms / 1000
-        wait = _WAIT_MS if timeout_ms == FOR_EVER else min(timeout_ms, _WAIT_MS)
-        while True:
-            try:
-                return await self._post(Taken, queue, "take", {**request, "timeout_ms": wait}, key)
-            except TimeoutExceededError:
-                if (wait := round(min((deadline - time.monotonic()) * 1000, _WAIT_MS))) <= 0:
-                    raise
 
     async def break_locks(self, queue: str, resources: Resources) -> list[str]:
         """Lifts every take's locks from the resources, and returns the ids of those that had one.

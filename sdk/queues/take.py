@@ -2,20 +2,26 @@
 
 import asyncio
 import logging
+import time
 from collections import UserList
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import cache
-from typing import Any, Self, SupportsIndex, TypeAlias, TypeVar, overload
+from typing import Any, Self, SupportsIndex, TypeAlias, TypeVar, Unpack, overload
+from uuid import uuid4
 
 import msgspec
 
-from ...schemas.errors import AnabranchError, LeaseLostError
+from ...schemas.errors import AnabranchError, LeaseLostError, TimeoutExceededError
 from ...schemas.queues.models import FOR_EVER, Changed, Lease, Outcome, Resource, Taken
 from ...schemas.values.exact import read_number
+from ..options import TakeOptions
 from ..transport import Repeat, Transport
 
 Reply = TypeVar("Reply")
+
+_WAIT_MS = 60_000
+"""A longer wait is made of several requests, since proxies close a silent connection."""
 
 _decoder: Any = cache(msgspec.json.Decoder)
 log = logging.getLogger("anabranch")
@@ -30,11 +36,33 @@ def ids_of(resources: Resources | None) -> list[str] | None:
     return [each.id if isinstance(each, Resource) else each for each in many]
 
 
+def _finish(lease: str, ids: list[str] | None, status: Outcome, result: Any) -> dict[str, Any]:
+    return {"lease": lease, "ids": ids, "status": status, "result": result}
+
+
 def read_reply(reply: type[Reply], content: bytes, fraction: Callable[[str], object] = read_number) -> Reply:
     return _decoder(reply, float_hook=fraction).decode(content)
 
 
 class LeaseCalls(Transport):
+    async def take_resources(
+        self, queue: str, *, timeout_ms: int = 0, idempotency_key: str | None = None, **request: Unpack[TakeOptions]
+    ) -> Taken:
+        """Takes resources under a lease, which the caller must extend until it has finished them.
+
+        It waits up to `timeout_ms` for its rule to be met, or for ever with -1. After that it raises
+        `TimeoutExceededError`, and has taken nothing. Raises `QueueNotFoundError` if there is no such queue.
+        """
+        key = idempotency_key or uuid4().hex
+        deadline = float("inf") if timeout_ms == FOR_EVER else time.monotonic() + timeout_ms / 1000
+        wait = _WAIT_MS if timeout_ms == FOR_EVER else min(timeout_ms, _WAIT_MS)
+        while True:
+            try:
+                return await self._post(Taken, queue, "take", {**request, "timeout_ms": wait}, key)
+            except TimeoutExceededError:
+                if (wait := round(min((deadline - time.monotonic()) * 1000, _WAIT_MS))) <= 0:
+                    raise
+
     async def finish_resources(
         self,
         queue: str,
@@ -48,8 +76,7 @@ class LeaseCalls(Transport):
 
         All are finished or none. Raises `LeaseLostError` if the take no longer holds one of them.
         """
-        body = {"lease": lease, "ids": ids_of(resources), "status": status, "result": result}
-        return (await self._post(Changed, queue, "finish", body)).ids
+        return (await self._post(Changed, queue, "finish", _finish(lease, ids_of(resources), status, result))).ids
 
     async def extend_lease(self, queue: str, lease: str, lease_ms: int | None = None) -> Lease:
         """Makes a lease end `lease_ms` from now, or after its own length. Raises `LeaseLostError` if it has ended."""
@@ -133,13 +160,9 @@ class Take:
     lost: bool
     """True once the lease is known to have ended: others may have the resources, so stop working on them."""
 
-    def __init__(self, client: LeaseCalls, queue: str, taken: Taken) -> None:
-        self.items = self._items = Items(taken.items)
-        self.lease = taken.lease or ""
-        self.lost = False
-        self._client, self._queue, self._lease_ms = client, queue, taken.lease_ms
-        self._open = {each.id: each for each in taken.items}
-        self._unconfirmed: set[str] = set()
+    def __init__(self, client: LeaseCalls, queue: str, taken: Taken, timeout_ms: int, request: TakeOptions) -> None:
+        self._client, self._queue, self._timeout_ms, self._request = client, queue, timeout_ms, request
+        self._hold(taken)
 
     async def finish(
         self, resources: Resources | None = None, *, status: Outcome = "processed", result: Any = None
@@ -153,6 +176,27 @@ class Take:
             self._unconfirmed.update(ids)
             await self._client.finish_resources(self._queue, self.lease, ids, status=status, result=result)
             self._unconfirmed.difference_update(ids)
+
+    async def finish_and_take(self, *, status: Outcome = "processed", result: Any = None) -> None:
+        """Finishes all that is left as `finish` does, and takes again as the block first did, in one request.
+
+        `items` and `lease` are then those of the new take. If its rule is not met in time, `items` is empty. Raises
+        `LeaseLostError`, and takes nothing, if the take no longer holds one of those to finish.
+        """
+        taken = None
+        if ids := self._close(None):
+            self._unconfirmed.update(ids)
+            # It does not wait, so that the finish is confirmed at once.
+            body = {**self._request, "finish": _finish(self.lease, ids, status, result)}
+            with suppress(TimeoutExceededError):
+                taken = await self._client._post(Taken, self._queue, "take", body, uuid4().hex)  # pyright: ignore[reportPrivateUsage]
+            self._unconfirmed.difference_update(ids)
+        if not taken and (self._timeout_ms or not ids):
+            with suppress(TimeoutExceededError):
+                taken = await self._client.take_resources(self._queue, timeout_ms=self._timeout_ms, **self._request)
+        self._keeper.cancel()
+        self._hold(taken or Taken(None, self._lease_ms, None, []))
+        self._keeper = asyncio.create_task(self._keep_lease())
 
     async def give_back(self, resources: Resources | None = None) -> None:
         """Says that no work was done on them, so they are handed out again whatever the queue's `max_attempts`.
@@ -172,7 +216,7 @@ class Take:
     @asynccontextmanager
     async def held(self) -> AsyncGenerator[Self]:
         """Keeps the lease alive during a block, and afterwards gives back what no work was begun on."""
-        keeper = asyncio.create_task(self._keep_lease())
+        self._keeper = asyncio.create_task(self._keep_lease())
         try:
             yield self
         except BaseException:
@@ -184,7 +228,13 @@ class Take:
         else:
             await self._leave()
         finally:
-            keeper.cancel()
+            self._keeper.cancel()
+
+    def _hold(self, taken: Taken) -> None:
+        self.items = self._items = Items(taken.items)
+        self.lease, self._lease_ms, self.lost = taken.lease or "", taken.lease_ms, False
+        self._open = {each.id: each for each in taken.items}
+        self._unconfirmed: set[str] = set()
 
     async def _give_back(self, resources: Resources | None, begun: list[str] | None) -> None:
         if ids := self._close(resources):

@@ -11,7 +11,7 @@ from ...schemas.queues.models import REPLY_BYTES, TAKE_ITEMS, Taken
 from ...schemas.queues.requests import TakeRequest
 from ...schemas.values.encoding import to_time
 from ..database import Connection, Database, Row
-from ..idempotency import Key, once, settle
+from ..idempotency import Key, once, recall, settle
 from ..sql import array_text
 from .notifications import announce
 from .queues import RetryUnbatchedError, StoredQueue, locked
@@ -73,6 +73,12 @@ async def take_each(
     except _NothingTakenError:
         return [None] * len(takers)
     return taken
+
+
+async def was_made(database: Database, key: Key) -> bool:
+    """Whether a take with this key has got resources."""
+    async with database.connection() as connection:
+        return await recall(connection, key) is not None
 
 
 async def _claim(

@@ -1,7 +1,7 @@
 """Routes for resource queues."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Annotated
@@ -9,7 +9,7 @@ from typing import Annotated
 import msgspec
 from fastapi import APIRouter, Body, FastAPI, Query, Request, Response
 
-from ....schemas.errors import QueueNotFoundError, TimeoutExceededError
+from ....schemas.errors import LeaseLostError, QueueNotFoundError, TimeoutExceededError
 from ....schemas.limits import Name
 from ....schemas.paging import Page
 from ....schemas.queues.models import (
@@ -32,11 +32,11 @@ from ....schemas.queues.requests import (
     Edit,
     Extend,
     Finish,
+    FinishAndTake,
     GiveBack,
     NewResource,
     Release,
     ResourceQuery,
-    TakeRequest,
     check_size,
 )
 from ....schemas.values.encoding import encode
@@ -45,7 +45,7 @@ from ....store.queues import bulk_edits, queues, resource_history, resource_leas
 from ....store.queues.resource_leases import open_queue
 from ....streams.background.supervisor import background
 from .. import conditions
-from ..bodies import JsonRoute, verbatim, verbatim_items
+from ..bodies import JsonRoute, Verbatim, verbatim, verbatim_items
 from ..middleware import authenticate
 from ..permissions import Once, Operator, Paged, Reader, Reporter
 from ..state import State
@@ -64,6 +64,15 @@ async def _lifespan(app: FastAPI) -> AsyncGenerator[None]:
 router = APIRouter(route_class=JsonRoute, tags=["queues"], lifespan=_lifespan)
 
 
+class _VerbatimTake(msgspec.Struct):
+    finish: Verbatim
+
+
+def _ending(request: Finish, body: Callable[[], Verbatim]) -> resource_leases.LeaseEnd:
+    result = None if request.result is None else check_size("result", bytes(body().result))
+    return resource_leases.LeaseEnd(request, result)
+
+
 def _reply(content: object) -> Response:
     return Response(msgspec.json.encode(content), media_type="application/json")
 
@@ -80,15 +89,24 @@ async def take(
     key: Once,
     http: Request,
     name: str,
-    body: Annotated[TakeRequest | None, Body()] = None,
+    body: Annotated[FinishAndTake | None, Body()] = None,
 ) -> Response:
     """408 `timeout_exceeded` if the rule is not met in time; nothing is taken then."""
-    request = body or TakeRequest()
+    request = body or FinishAndTake()
     request.check()
     if key:  # A repeat that waits less long is the same take.
-        key = key._replace(fingerprint=Key.of(request=encode(dict(request) | {"timeout_ms": 0})).fingerprint)
+        asked = {field: value for field, value in request if field != "finish" or value} | {"timeout_ms": 0}
+        key = key._replace(fingerprint=Key.of(request=encode(asked)).fingerprint)
     batches: QueueBatches = http.app.state.queue_batches
     queue = await batches.open(caller, name)
+    if request.finish:
+        ending = _ending(request.finish, lambda: msgspec.json.decode(http.state.json, type=_VerbatimTake).finish)
+        try:
+            await batches.finish(queue, ending)
+        except LeaseLostError:
+            # A take that was made shows that its finish worked, whatever has happened to those resources since.
+            if not (key and await takes.was_made(http.app.state.shared.database, key)):
+                raise
     # The body has been read, so the next message is the caller hanging up.
     gone = asyncio.ensure_future(http.receive())
 
@@ -122,11 +140,9 @@ async def take(
 @router.post("/queues/{name}/finish", response_model=Changed)
 async def finish(caller: Reporter, http: Request, name: str, request: Finish) -> Response:
     """All or none: 409 `lease_lost` if the take does not hold one of them."""
-    result = None
-    if request.result is not None:
-        result = check_size("result", bytes(verbatim(http).result))
+    ending = _ending(request, partial(verbatim, http))
     batches: QueueBatches = http.app.state.queue_batches
-    ids = await batches.finish(await batches.open(caller, name), resource_leases.LeaseEnd(request, result))
+    ids = await batches.finish(await batches.open(caller, name), ending)
     return _reply(Changed(ids))
 
 
