@@ -5,6 +5,7 @@ import contextlib
 import inspect
 import json
 import signal
+import tempfile
 import time
 from pathlib import Path
 
@@ -14,9 +15,11 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 from anabranch.schemas.settings import Settings
 from anabranch.sdk import Client
 from anabranch.services.local.deployment import COMMAND, Deployment
-from anabranch.services.local.processes import Processes, free_ports
+from anabranch.services.local.processes import free_ports
 from anabranch.services.platform import migrate_all
 from anabranch.store.database import connect
+
+from .forking import Fork, ForkingProcesses
 
 APPS = Path(__file__).with_name("apps")
 TOKEN = "a-token-for-the-tests"
@@ -55,7 +58,7 @@ class System:
         self.variables["TEST_FOLDER"] = str(folder)
         await migrate_all(Settings(**settings))
         self.children = {}
-        with Processes() as processes:
+        with ForkingProcesses() as processes:
             self.deployment = Deployment(folder, self.variables, processes)
             self.client, self.http = Client(self.url, TOKEN), aiohttp.ClientSession(self.url)
             async with connect(url) as self.database, self.client, self.http:
@@ -92,9 +95,11 @@ class System:
 
     async def command(self, *arguments, **variables):
         """Runs `anabranch`, and returns its status, its output and its errors."""
-        process = await self.launch(*arguments, **variables)
-        output, errors = await process.communicate()
-        return process.returncode, output.decode(), errors.decode()
+        with tempfile.NamedTemporaryFile() as output, tempfile.NamedTemporaryFile() as errors:
+            process = Fork(arguments, self.variables | variables, output.name, errors.name)
+            while process.poll() is None:
+                await asyncio.sleep(0.01)
+            return process.returncode, output.read().decode(), errors.read().decode()
 
     async def call(self, method, path, token=TOKEN, headers=(), **options):
         """A request to the API, as its status and its parsed body."""
