@@ -76,6 +76,10 @@ def may(caller: Caller, right: Right, queue: Queue, shared: SharedRole | None) -
     return role is not None if right == "see" else role == "manager" and (right == "work" or caller.can("operate"))
 
 
+def resource_etag(updated: int) -> str:
+    return f'"{updated}"'
+
+
 # Dataclasses, which msgspec reads and writes: it is several times faster, and passes JSON through untouched.
 @dataclass(slots=True)
 class Resource:
@@ -98,7 +102,7 @@ class Resource:
     @property
     def etag(self) -> str:
         """For `If-Match`. It changes whenever the resource is taken, finished or edited."""
-        return f'"{to_micros(self.updated_at)}"'
+        return resource_etag(to_micros(self.updated_at))
 
 
 @dataclass(slots=True)

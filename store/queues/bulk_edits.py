@@ -9,7 +9,7 @@ from ...schemas.errors import (
     ResourceNotFoundError,
     TooLargeError,
 )
-from ...schemas.queues.models import BULK_ITEMS, ChangedResources
+from ...schemas.queues.models import BULK_ITEMS, ChangedResources, resource_etag
 from ...schemas.queues.requests import BulkEdit, ResourceFilter
 from ..database import Connection, Database, Row
 from ..sql import Arguments
@@ -61,7 +61,7 @@ async def change(database: Database, queue: StoredQueue, request: BulkEdit, by: 
             )
         ids, refused = list[int](), Counter({ResourceNotFoundError.code: len(etags) - len(rows)})
         for row in rows:
-            if etags.get(row["id"]) not in (None, f'"{row["updated"]}"'):
+            if etags.get(row["id"]) not in (None, resource_etag(row["updated"])):
                 refused[PreconditionFailedError.code] += 1
             elif row["write_lock"]:
                 refused[ResourceLockedError.code] += 1

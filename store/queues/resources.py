@@ -6,7 +6,15 @@ import msgspec
 
 from ...schemas.access import PLATFORM
 from ...schemas.errors import QueueNotFoundError, ResourceLockedError, ResourceNotFoundError, TooLargeError
-from ...schemas.queues.models import PAGE_BYTES, REPLY_BYTES, Added, AddedResource, Resource, ResourcePage
+from ...schemas.queues.models import (
+    PAGE_BYTES,
+    REPLY_BYTES,
+    Added,
+    AddedResource,
+    Resource,
+    ResourcePage,
+    resource_etag,
+)
 from ...schemas.queues.requests import Edit, NewResource, ResourceQuery
 from ..access import audit
 from ..database import Connection, Database, Row
@@ -223,7 +231,7 @@ async def _check_writable(
     query = "select write_lock, updated from anabranch.resources where queue = $1 and id = $2"
     row = await connection.fetchrow(query, queue.id, id_number(resource_id))
     if condition:
-        condition(f'"{row[1]}"' if row else None)
+        condition(resource_etag(row[1]) if row else None)
     if row is None:
         raise ResourceNotFoundError(resource_id)
     if row[0] not in (None, lease_uuid(lease)):
