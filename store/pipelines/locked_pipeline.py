@@ -31,16 +31,19 @@ _TICKET_TASKS = 1000
 BY_NUMBER = (
     f", {lateral_lookup('tasks', ['number'], 'ctid', 'and pipeline = $1 offset 0')} where task.ctid = found.ctid"
 )
-_NEIGHBOURS = """
+# The open tasks of pipeline $1, for a lookup by key. The subqueries hide the values from the planner: its statistics
+# may say that there are no such tasks, and it would then read them all by another index, for each key.
+IN_LINE = "pipeline = (select $1::integer) and open = (select true)"
+_NEIGHBOURS = f"""
     select task.number, task.step, ahead.step as ahead, task.alone or coalesce(ahead.alone, false) as alone,
         task.key
     from unnest($2::text[], $3::text::bigint[]) as anchor (key, place)
     cross join lateral (
-        select * from anabranch.tasks where (pipeline, key, open) = ($1, anchor.key, true) and place >= anchor.place
+        select * from anabranch.tasks where key = anchor.key and {IN_LINE} and place >= anchor.place
         order by place limit 1
     ) as task
     left join lateral (
-        select * from anabranch.tasks where (pipeline, key, open) = ($1, anchor.key, true) and place < anchor.place
+        select * from anabranch.tasks where key = anchor.key and {IN_LINE} and place < anchor.place
         order by place desc limit 1
     ) as ahead on true
     where task.status = 'waiting' and task.ticket is null

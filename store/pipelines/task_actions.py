@@ -11,7 +11,7 @@ from ...schemas.pipelines.models import TaskAction, TaskFilter
 from ..database import Database, Row
 from ..maintenance.retention import micros_of_days
 from ..sql import Arguments, transpose
-from .locked_pipeline import BY_NUMBER, LockedPipeline, lock_pipeline
+from .locked_pipeline import BY_NUMBER, IN_LINE, LockedPipeline, lock_pipeline
 from .pipelines import find
 from .task_reads import conditions
 
@@ -24,10 +24,10 @@ _CHANGE = f"""
         as new (number, status, step, place, alone, ticket)
     {BY_NUMBER}
 """
-_SHARE = "update anabranch.tasks set shared = true where pipeline = $1 and key = any($2) and open and not shared"
-_HOLD_BACK = """
+_SHARE = f"update anabranch.tasks set shared = true where key = any($2) and {IN_LINE} and not shared"
+_HOLD_BACK = f"""
     update anabranch.tasks set ticket = null
-    where (key, pipeline, open) = ($2, $1, true) and place > $3 and ticket is not null
+    where key = $2 and {IN_LINE} and place > $3 and ticket is not null
 """
 _DELETE = """
     with past as (delete from anabranch.task_history where pipeline = $1 and number = any($2))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...schemas.pipelines.models import StepSpec
 from ..database import Database, Row
 from ..sql import array_text
-from .locked_pipeline import OFFER, LockedPipeline
+from .locked_pipeline import IN_LINE, OFFER, LockedPipeline
 from .poison_tasks import SUSPECT_DEATHS
 
 _READY = """
@@ -27,7 +27,7 @@ _HEADS = f"""
 _FOLLOWERS = f"""
     select {_FIELDS} from unnest($2::text[], $3::bigint[]) as head (line, after), lateral (
         select *, bool_and(step = $4 and status = 'waiting' and not alone) over (order by place) as unbroken
-        from anabranch.tasks where (pipeline, key, open) = ($1, head.line, true) and place > head.after
+        from anabranch.tasks where key = head.line and {IN_LINE} and place > head.after
         order by place limit $5
     ) as behind where unbroken limit $6
 """

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from ...schemas.pipelines.models import StepSpec
 from ..database import Row
 from ..sql import array_text
-from .locked_pipeline import BY_NUMBER, LockedPipeline
+from .locked_pipeline import BY_NUMBER, IN_LINE, LockedPipeline
 
 ATTEMPTS_PER_LEASE = 8
 """At one task. A lease is given so many numbers, since each attempt needs an entry in the history."""
@@ -31,9 +31,9 @@ _COUNT_ERRORS = f"""
     update anabranch.tasks as task set errors = new.errors, deaths = 0, changed = $4
     from unnest($2::text::bigint[], $3::text::integer[]) as new (number, errors) {BY_NUMBER}
 """
-_WAIT_IN_LINE = """
+_WAIT_IN_LINE = f"""
     update anabranch.tasks as task set ticket = null where pipeline = $1 and number = any($2) and alone and exists (
-        select from anabranch.tasks where (key, pipeline, open) = (task.key, $1, true) and place < task.place
+        select from anabranch.tasks where key = task.key and {IN_LINE} and place < task.place
     )
 """
 

@@ -10,6 +10,7 @@ from ...schemas.pipelines.models import BlockedKey, TaskDetail, TaskEvent, TaskF
 from ...schemas.values.encoding import SECOND, decode_nestable, to_time
 from ..database import Database, Row
 from ..sql import Arguments
+from .locked_pipeline import IN_LINE
 from .pipelines import missing_steps, unserved_steps
 
 _RUNNING = "number in (select unnest(numbers) from anabranch.batch_leases where pipeline = $1)"
@@ -22,7 +23,7 @@ _SHOWN = f"""
 _BLOCKED = f"""
     select {_SHOWN}, (
         select count(*) from anabranch.tasks as behind
-        where (behind.pipeline, behind.key, behind.open) = ($1, task.key, true) and behind.place > task.place
+        where behind.key = task.key and {IN_LINE} and behind.place > task.place
     ) as waiting from (
         select distinct on (key) * from (
             select * from anabranch.tasks where pipeline = $1 and status = 'error' and open and key > $3

@@ -9,7 +9,7 @@ from ...schemas.access import Caller
 from ...schemas.pipelines.models import Registered
 from ..database import Database
 from ..idempotency import Key, once
-from .locked_pipeline import BY_NUMBER, LockedPipeline, lock_pipeline
+from .locked_pipeline import BY_NUMBER, IN_LINE, LockedPipeline, lock_pipeline
 
 _KNOWN = """
     select given.id from unnest($2::text[]) as given (id),
@@ -17,17 +17,17 @@ _KNOWN = """
 """
 _SUPERSEDE = f"""
     with new as materialized (
-        select number, status from anabranch.tasks where pipeline = $1 and key = any($2) and open
+        select number, status from anabranch.tasks where key = any($2) and {IN_LINE}
         union select number, status from anabranch.tasks where pipeline = $1 and key = any($2) and status = 'error'
     )
     update anabranch.tasks as task set status = 'superseded', open = false, ticket = null, changed = $4
     from new {BY_NUMBER} and new.number <> all($3) and new.number < $5
     returning task.number, step, new.status, key
 """
-_JOIN_LINES = """
+_JOIN_LINES = f"""
     with last as materialized (
         select task.* from unnest($2::text[]) as given (key), lateral (
-            select number, key, shared from anabranch.tasks where (pipeline, key, open) = ($1, given.key, true)
+            select number, key, shared from anabranch.tasks where key = given.key and {IN_LINE}
             order by place desc limit 1
         ) as task
     ), marked as (
