@@ -60,6 +60,7 @@ class _StaleConnectionError(CallError):
 
 
 _reused = ContextVar("reused", default=False)
+_NO_CREDENTIAL: tuple[dict[str, str], list[str]] = {}, []
 
 
 class _Pool(aiohttp.TCPConnector):
@@ -69,9 +70,16 @@ class _Pool(aiohttp.TCPConnector):
 
     async def connect(self, *arguments: Any, **options: Any) -> Connection:
         connection = await super().connect(*arguments, **options)
-        _reused.set(connection.protocol in self._used)
-        self._used.add(connection.protocol)
+        if connection.protocol in self._used:
+            _reused.set(True)
+        else:
+            self._used.add(connection.protocol)
         return connection
+
+
+@lru_cache(1024)
+def _time_limits(total: float | None) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(total=total, sock_connect=10)
 
 
 class Calls:
@@ -114,14 +122,14 @@ class Calls:
     ) -> Reply:
         _reused.set(False)
         try:
-            credential, secrets = await self._credential(target.auth)
+            credential, secrets = await self._credential(target.auth) if target.auth else _NO_CREDENTIAL
             async with session.post(
                 target.url or "",
                 data=body,
                 headers={**headers, **credential, **trace_headers()},
                 allow_redirects=False,
                 proxy=self._proxy_for(target.url or ""),
-                timeout=aiohttp.ClientTimeout(total=timeout, sock_connect=10),
+                timeout=_time_limits(timeout),
             ) as response:
                 _reused.set(False)  # It answered, so it was not stale.
                 content = bytearray()
@@ -145,11 +153,10 @@ class Calls:
         if response.status == HTTPStatus.UNAUTHORIZED and target.auth and target.auth.token_url:
             for tokens in self._tokens.values():
                 tokens.discard(secrets[0])
-        return Reply(response.status, bytes(content), seconds_to_wait(response.headers.get("Retry-After")), secrets)
+        wait = response.headers.get("Retry-After")
+        return Reply(response.status, bytes(content), seconds_to_wait(wait) if wait else None, secrets)
 
-    async def _credential(self, auth: Auth | None) -> tuple[dict[str, str], list[str]]:
-        if auth is None:
-            return {}, []
+    async def _credential(self, auth: Auth) -> tuple[dict[str, str], list[str]]:
         secret = read_secret(self._settings, auth.secret)
         if not secret or not secret.isprintable():
             raise SetupError(f"the secret {auth.secret!r} must be one line of text")

@@ -40,10 +40,14 @@ async def _post(calls: Calls, known: Registration, message: Message[Any]) -> Non
     body = _payload(known, message)
     kind = "application/json" if _is_json(body) else "application/octet-stream"
     kind = "text/plain; charset=utf-8" if known.format == "text" else kind
-    headers = {"Content-Type": kind, "Idempotency-Key": message.job_id}
-    headers |= {"Anabranch-Root": message.root_id, "Anabranch-Attempt": str(message.attempt)}
-    if message.key is not None:
-        headers["Anabranch-Key"] = quote(message.key[:256])
+    headers = {
+        "Content-Type": kind,
+        "Idempotency-Key": message.job_id,
+        "Anabranch-Root": message.root_id,
+        "Anabranch-Attempt": str(message.attempt),
+    }
+    if (key := message.key) is not None:
+        headers["Anabranch-Key"] = key[:256] if key.isascii() and key.isalnum() else quote(key[:256])
     if message.raw is None:
         headers["Anabranch-Tombstone"] = "true"
     headers |= _record_headers(message._envelope.headers)  # pyright: ignore[reportPrivateUsage]

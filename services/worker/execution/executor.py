@@ -103,6 +103,11 @@ class Executor(Generic[Item]):
         self._waking = self._ticking = self._stopped = False
         self._slice_end = 0
 
+    @property
+    def saturated(self) -> bool:
+        """Its concurrency is used up, and as many tasks again are ready."""
+        return min(len(self._scheduler), len(self._slots) - len(self._asleep)) >= self.policy.concurrency
+
     def submit(self, tasks: list[Item]) -> None:
         self._scheduler.add(tasks)
         self._wake_slots()

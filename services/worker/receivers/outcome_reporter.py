@@ -14,7 +14,7 @@ from ....schemas.jobs.replays import OVERTAKEN, REPLAY_SOURCE
 from ....schemas.jobs.status import Status
 from ....schemas.kafka.records import Rejection, stored_key
 from ....schemas.limits import COPY_BYTES
-from ....schemas.values.encoding import encode, encode_result, text_of
+from ....schemas.values.encoding import SECOND, encode, encode_result, text_of
 from ....sdk.jobs.source import Sources
 from ....store.kafka.rejected import reject
 from ....streams.background.supervisor import retry_forever
@@ -29,10 +29,15 @@ from .delivery import Delivery
 from .packing import DETAIL_BYTES, Line, Settled, SettledOutcomes, address, pack_lines, pack_outcomes
 from .retry_guard import AlreadyHandled, Overtaken, RetryGuard
 
+_GATHER_SECONDS = 0.1
+_LOOK_SECONDS = 0.005
+
 
 class Outcomes(Listener[Delivery]):
-    def __init__(self, publisher: KafkaPublisher, aborts: Aborts, on_settled: Callable[[], None]) -> None:
-        self._publisher, self._aborts, self._on_settled = publisher, aborts, on_settled
+    def __init__(
+        self, publisher: KafkaPublisher, aborts: Aborts, on_settled: Callable[[], None], saturated: Callable[[], bool]
+    ) -> None:
+        self._publisher, self._aborts, self._on_settled, self._saturated = publisher, aborts, on_settled, saturated
         self._now = publisher.clock.now
         self._settled: SettledOutcomes = defaultdict(Settled)
         self._lines: deque[Line] = deque()
@@ -153,8 +158,18 @@ class Outcomes(Listener[Delivery]):
     def _flush_soon(self) -> None:
         self._flushing = self._flushing or asyncio.create_task(self._flush())
 
+    async def _gather(self) -> None:
+        """Handlers that wait end a few at a time, and each report costs Kafka and the rollup far more than an outcome.
+
+        So outcomes gather for as long as a backlog keeps the handlers busy anyway, and nobody waits for the report.
+        """
+        until = self._now() + _GATHER_SECONDS * SECOND
+        while self._saturated() and not self._awaiting and self._now() < until:
+            await asyncio.sleep(_LOOK_SECONDS)
+
     async def _flush(self) -> None:
         while self._final or self._events or self._lines or self._ending or self._awaiting:
+            await self._gather()
             events, self._events = self._events, []
             settled, self._settled = self._settled, defaultdict(Settled)
             final, self._final = self._final, defaultdict(list)

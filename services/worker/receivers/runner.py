@@ -53,7 +53,7 @@ class ReceiverRunner:
         self._name, self._registration, self._publisher = registration.name, registration, publisher
         self._channel_topic = publisher.cluster.topic_of(registration)
         self._aborts = aborts
-        self._outcomes = Outcomes(publisher, aborts, lambda: self._consumer.notice_settled())
+        self._outcomes = Outcomes(publisher, aborts, lambda: self._consumer.notice_settled(), self._is_saturated)
         self._executor: Executor[Delivery] | None = None
         grant = partial(receivers.grant, publisher.database, self._name)
         self.throttle = Throttle(lambda seconds: retry_forever("booking under the rate limit", partial(grant, seconds)))
@@ -75,6 +75,9 @@ class ReceiverRunner:
         )
         self._consumer = GroupConsumer(self._publisher.cluster, self._publisher.progress, self._registration, hooks)
         await self._consumer.run()
+
+    def _is_saturated(self) -> bool:
+        return self._executor is not None and self._executor.saturated
 
     async def _deliver(self, records: list[Any], windows: Windows, run: int) -> None:
         if self._executor is None:  # The first delivery of an assignment.
