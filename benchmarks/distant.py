@@ -59,6 +59,8 @@ async def measure(deployment: Deployment, delay: Synchronized, requests: Synchro
             counts.append((requests.value - before, loop.time() - began))
         (busy, seconds), (idle, idle_seconds) = counts
         print(f"One small tree makes {(busy - idle * seconds / idle_seconds) / 100:.0f} requests to PostgreSQL")
+        near, delay.value = await ours.idle_latency(client), 0.01
+        print(f"About {(await ours.idle_latency(client, 20) - near) / 10:.0f} of them lie on its critical path")
         for title, delay.value, commit in ("Through the relay", 0, 0), ("2 ms away, 3 ms commits", 0.002, 3000):
             for setting in f"commit_delay = {commit}", "commit_siblings = 0":
                 await connection.execute(f"alter system set {setting}")

@@ -6,6 +6,7 @@ import os
 import tempfile
 import time
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -103,8 +104,9 @@ async def time_controls(client: Client, folder: Path, name: str, backlog: int) -
     await client.change_receiver(name, paused=True)
     print(f"Retry of them: {await milliseconds(lambda: client.retry(job.id), 1) / 1000:.1f} s")
     wanted = {"root_id": job.id, "kind": "receiver"}
-    deleting = await milliseconds(lambda: client.bulk("delete", filter=wanted, count=backlog), 1)
-    print(f"Delete of them, by filter: {deleting / 1000:.1f} s")
+    for action, more in ("abort", {}), ("resolve", {"comment": "timed"}), ("delete", {}):
+        took = await milliseconds(partial(client.bulk, action, filter=wanted, count=backlog, **more), 1)
+        print(f"{action.capitalize()} of them, by filter: {took / 1000:.1f} s")
 
 
 async def measure(deployment: Deployment, folder: Path, subjobs: int) -> None:
