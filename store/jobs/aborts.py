@@ -25,9 +25,13 @@ _LIFT = """
         dropping = array(select distinct unnest(known.dropping || string_to_array(lifted.dropping, ' ')))
     from unnest($1::text[], $2::text[]) as lifted (job, dropping) where known.job = lifted.job and state = 'held'
 """
+# In the order of the keys, so that two workers cannot deadlock.
 _ADD_DROPPING = """
     update anabranch.aborts set dropping = dropping || $3::text, changed = anabranch.clock()
-    where (job, generation) = ($1, $2) and $3 <> all(dropping)
+    where $3 <> all(dropping) and (job, generation) in (
+        select job, generation from anabranch.aborts join unnest($1::text[], $2::integer[]) as new (job, generation)
+        using (job, generation) order by 1, 2 for no key update of aborts
+    )
 """
 _CHANGED = "select job, generation, state, since, dropping from anabranch.aborts where changed >= $1"
 
@@ -60,9 +64,10 @@ async def lift(connection: Connection, jobs: Iterable[Node]) -> None:
         await connection.execute(_LIFT, *transpose((str(job), " ".join(names)) for job, names in dropping.items()))
 
 
-async def add_dropping(database: Database, job: JobId, generation: int, receiver: str) -> None:
-    """A worker's own word. The tree's counts, which `lift` goes by, may be behind."""
-    await database.fetch(_ADD_DROPPING, str(job), generation, receiver)
+async def add_dropping(database: Database, receiver: str, aborts: Iterable[tuple[JobId, int]]) -> None:
+    """A worker's own word, for aborts by job and generation. The tree's counts, which `lift` goes by, may be behind."""
+    async with database.transaction() as connection:
+        await connection.execute(_ADD_DROPPING, *transpose((str(job), run) for job, run in aborts), receiver)
 
 
 async def changed_since(database: Database, time: int) -> list[Abort]:

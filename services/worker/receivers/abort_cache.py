@@ -56,9 +56,10 @@ class Aborts:
 
     async def save(self, database: Database) -> None:
         """Tells the other workers which receivers have begun to drop."""
-        for each in list(self._unsaved):
-            await aborts.add_dropping(database, *each)
-            self._unsaved.discard(each)
+        unsaved = set(self._unsaved)
+        for receiver in {each[2] for each in unsaved}:
+            await aborts.add_dropping(database, receiver, [each[:2] for each in unsaved if each[2] == receiver])
+        self._unsaved -= unsaved
 
     def covering(self, job: JobId, place: Place | None, asked: int) -> Stopped | None:
         """`asked` is the run of an operator's retry, which overrides every abort before it."""
