@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from ..store.database import NotifyListener
 from ..store.maintenance.frozen_transactions import end_frozen_transactions
 from ..streams.background.supervisor import background, every
 from ..streams.rollup.outbox_relay import Relay
@@ -11,13 +10,11 @@ from .platform import Platform
 
 
 async def run_rollup(platform: Platform) -> None:
-    cluster, database = platform.cluster, platform.database
-    listener, seconds = NotifyListener(database, "anabranch_changed"), platform.settings.session_seconds
+    cluster, database, seconds = platform.cluster, platform.database, platform.settings.session_seconds
     async with background(
         the_rollup=Rollup(cluster, database).run,
-        the_relay=Relay(cluster, database, listener).run,
+        the_relay=Relay(cluster, database).run,
         ending_frozen_transactions=every(1, partial(end_frozen_transactions, database, seconds)),
-        listening_for_changes=listener.listen,
     ):
         platform.ready()
         await platform.stopping.wait()

@@ -23,7 +23,6 @@ Row: TypeAlias = asyncpg.Record
 NotifyChannel = Literal[
     "anabranch_ready",
     "anabranch_calls",
-    "anabranch_changed",
     "anabranch_ended",
     "anabranch_resources",
     "anabranch_tasks",
@@ -189,16 +188,17 @@ class NotifyListener:
     def wake(self, *_: object) -> None:
         self._event.set()
 
-    async def wait(self, seconds: float, gather: float = 0) -> None:
-        """With `gather` it waits so much longer, and the notifications that come meanwhile count as the same one."""
+    def hear(self, payload: str) -> None:
+        """Is called for each notification, and with no payload when some may have been missed."""
+        self.wake()
+
+    async def wait(self, seconds: float) -> None:
         if not self._event.is_set():
             timer = asyncio.get_running_loop().call_later(seconds, self.wake)
             try:
                 await self._event.wait()
             finally:
                 timer.cancel()
-        if gather:
-            await asyncio.sleep(gather)
         self._event.clear()
 
     async def listen(self) -> None:
@@ -209,8 +209,8 @@ class NotifyListener:
         connection = await open_connection(self._url)
         try:
             connection.add_termination_listener(lambda _: lost.set())
-            await connection.add_listener(self._name, self.wake)
-            self.wake()
+            await connection.add_listener(self._name, lambda _connection, _pid, _name, text: self.hear(str(text)))
+            self.hear("")
             await lost.wait()
         finally:
             connection.terminate()

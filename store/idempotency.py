@@ -1,7 +1,7 @@
 """Does a thing once per key. Where the thing is in PostgreSQL, it commits together with the key and the reply."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from hashlib import sha256
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..schemas.errors import AnabranchError, KeyReusedError, UnreachableError
 from ..schemas.values.encoding import SECOND, encode
 from .database import Connection, Database
-from .sql import transpose
+from .sql import Bulk, Write, transpose
 
 Reply = bytes | AnabranchError
 
@@ -22,6 +22,10 @@ _SETTLE = """
     insert into anabranch.idempotency_keys (key, fingerprint, reply) values ($1, $2, $3)
     on conflict do nothing returning key
 """
+_ADD = Bulk(
+    "insert into anabranch.idempotency_keys ({columns}) select * from {rows} order by 1",
+    {"key": "bytea", "fingerprint": "bytea", "reply": "bytea"},
+)
 _REPLACE = """
     insert into anabranch.idempotency_keys (key, fingerprint, reply) values ($1, $2, $3)
     on conflict (key) do update set reply = excluded.reply
@@ -94,6 +98,11 @@ async def settle(connection: Connection, replies: Sequence[tuple[Key | None, byt
     """Stores replies that are known before the work, in one round trip. False unless every key was new."""
     rows = sorted((*key, reply) for key, reply in replies if key)
     return not rows or len(await connection.fetchmany(_SETTLE, rows)) == len(rows)
+
+
+def new_key_writes(replies: Iterable[tuple[Key | None, bytes]]) -> list[Write]:
+    """For the statement that does the work. Unless every key is new, it fails with UniqueViolationError."""
+    return _ADD([(*key, reply) for key, reply in replies if key])
 
 
 async def remember(connection: Connection, key: Key, reply: bytes) -> None:

@@ -1,26 +1,37 @@
 """What must reach Kafka because a transaction committed."""
 
+from collections import defaultdict
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 from ..schemas.jobs.fold import Folded, Forest
 from ..schemas.jobs.status import FINAL
+from ..schemas.jobs.tree import Root
 from ..schemas.kafka.records import Content
 from ..schemas.kafka.status_changes import pack_changes
 from .database import Connection, Database
+from .shards import shard_of
 from .sql import Bulk, Write, write
 
 CHANGES = "status"
+"""Status changes wait under this name and the number of their tree's shard, as in `status.3`. Release 0.1.0 had no
+shards, so what it left under the bare name must go first."""
 
 _ADD = Bulk(
-    "insert into anabranch.outbox ({columns}) select * from {rows} returning pg_notify('anabranch_changed', '')",
+    "insert into anabranch.outbox ({columns}) select * from {rows}",
     {"topic": "text", "partition": "integer", "body": "bytea"},
 )
-_ADD_CHANGES = f"""
-    insert into anabranch.outbox (topic, body) values ('{CHANGES}', $packed)
-    returning pg_notify('anabranch_changed', ''), case when $ended then pg_notify('anabranch_ended', '') end
-"""
+# Commits that notify take turns across the whole server, so only the end of a tree does, and the relay polls.
+_ADD_CHANGES = Bulk(
+    """
+    insert into anabranch.outbox ({columns}) select * from {rows}
+    returning case when $ended::text is not null then pg_notify('anabranch_ended', $ended) end
+    """,
+    {"topic": "text", "body": "bytea"},
+)
+_NAMED_ROOTS = 300
+"""As many as surely fit in a notification. If more have ended, it names none."""
 _TAKE_ROWS, _TAKE_BYTES = 500, 200_000
 # Ids commit out of order, so rows are taken by deleting them, never by the highest id seen. Within one
 # tree they are in order, since each is added under the tree's lock.
@@ -55,7 +66,7 @@ class OutboxEntry(NamedTuple):
     created: int
     partition: int
     body: bytes
-    """Packed changes for CHANGES, and one record's content for any other topic."""
+    """Packed changes where the topic `holds_changes`, and one record's content for any other topic."""
 
 
 class OutboxBatch(NamedTuple):
@@ -68,11 +79,21 @@ class OutboxBatch(NamedTuple):
         return len(self.entries) == _TAKE_ROWS or sum(len(entry.body) for entry in self.entries) >= _TAKE_BYTES
 
 
+def holds_changes(topic: str) -> bool:
+    return topic.partition(".")[0] == CHANGES
+
+
 def status_writes(forest: Forest, folded: Folded) -> list[Write]:
-    if not (packed := pack_changes(forest, folded)):
-        return []
-    ended = bool(folded.fresh) or any(change.node.status in FINAL for change in folded.touched)
-    return [Write(_ADD_CHANGES, {"packed": packed, "ended": ended})]
+    shards = defaultdict[int, Folded](lambda: Folded([], []))
+    for report in folded.fresh:
+        shards[shard_of(report.root.id)].fresh.append(report)
+    ended: list[str] = []
+    for change in folded.touched:
+        shards[shard_of((node := change.node).id.root)].touched.append(change)
+        if isinstance(node, Root) and node.status in FINAL:
+            ended.append(str(node.id.root))
+    rows = [(f"{CHANGES}.{shard}", body) for shard, part in shards.items() if (body := pack_changes(forest, part))]
+    return _ADD_CHANGES(rows, ended=" ".join(ended if len(ended) <= _NAMED_ROOTS else ()) if ended else None)
 
 
 async def add_records(connection: Connection, records: Sequence[tuple[str, int, Content]]) -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
-from .database import Connection
+from .database import Connection, Row
 
 # The types whose JSON is also what PostgreSQL reads inside an array.
 _LIKE_JSON = frozenset({"smallint", "integer", "bigint", "boolean", "anabranch.status"})
@@ -35,8 +35,14 @@ class Write(NamedTuple):
 async def write(connection: Connection, writes: Sequence[Write]) -> None:
     """Runs them as one statement, so none sees another's work, and no two may change the same row."""
     if writes:
-        statement = _joined(tuple((each.sql, tuple(each.arguments)) for each in writes))
-        await connection.execute(statement, *(value for each in writes for value in each.arguments.values()))
+        await write_and_read(connection, writes, Write("select", {}))
+
+
+async def write_and_read(connection: Connection, writes: Sequence[Write], query: Write) -> list[Row]:
+    """`write`, with a query in the same round trip. The query does not see what the writes do."""
+    parts = [*writes, query]
+    statement = _joined(tuple((each.sql, tuple(each.arguments)) for each in parts))
+    return await connection.fetch(statement, *(value for each in parts for value in each.arguments.values()))
 
 
 class Bulk:
@@ -93,5 +99,5 @@ def update_each(table: str, key: Iterable[str], assignments: str, new: str = "{r
 @lru_cache(maxsize=256)
 def _joined(parts: tuple[tuple[str, tuple[str, ...]], ...]) -> str:
     marks = Arguments()
-    steps = (Template(sql).substitute({name: marks.add(name) for name in names}) for sql, names in parts)
-    return f"with {', '.join(f'step_{number} as ({step})' for number, step in enumerate(steps))} select"
+    *steps, query = (Template(sql).substitute({name: marks.add(name) for name in names}) for sql, names in parts)
+    return f"with {', '.join(f'step_{number} as ({step})' for number, step in enumerate(steps))} {query}"

@@ -115,7 +115,7 @@ async def run_api(platform: Platform, host: str, port: int) -> None:
     server.waiters = state.waiters
     async with background(
         waking_waiters=state.waiters.run,
-        listening_for_changes=state.waiters.listener.listen,
+        listening_for_changes=state.waiters.listen,
         measuring_backlogs=state.admission.run,
         waking_robots=state.ready.run,
         listening_for_jobs=state.ready.listener.listen,

@@ -53,7 +53,7 @@ async def run_dispatcher(platform: Platform) -> None:
         removing_old_tasks=every(30, partial(task_actions.remove_old, database, settings.retention_days)),
         ringing_alarms=every(0.5, partial(deadlines.enforce, database)),
         noting_rejections=every(0.5, partial(mistakes.note_rejections, database)),
-        indexing_sources=every(2, partial(search_index.index_sources, database)),
+        indexing_sources=every(2, partial(search_index.index_sources, database, {})),
         retiring_old_trees=every(5, partial(retention.retire_old_trees, database, settings)),
         purging_deleted_trees=every(5, retention.Purge(database).step),
         removing_old_bookkeeping=every(60, partial(retention.remove_old_bookkeeping, database, settings)),

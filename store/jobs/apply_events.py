@@ -13,7 +13,7 @@ from ..kafka import message_copies
 from ..kafka.rejected import reject
 from ..monitoring import throughput
 from ..registry import receivers
-from ..sql import Bulk, write
+from ..sql import Bulk, Write, write_and_read
 from . import logs, trees
 
 # A rollup that was frozen must not put an offset back. Only reading from 0 does, as with a topic that was made anew.
@@ -25,6 +25,11 @@ _ADVANCE = Bulk(
     """,
     {"partition": "integer", "next_offset": "bigint"},
 )
+_STORED = "select partition, next_offset from anabranch.rollup_offsets where topic = $topic"
+
+
+class _PassedOverError(Exception):
+    pass
 
 
 class EventRecord(NamedTuple):
@@ -39,8 +44,7 @@ class EventRecord(NamedTuple):
 
 
 async def read_offsets(database: Database | Connection, topic: str) -> dict[int, int]:
-    rows = await database.fetch("select partition, next_offset from anabranch.rollup_offsets where topic = $1", topic)
-    return {row["partition"]: row["next_offset"] for row in rows}
+    return {row[0]: row[1] for row in await database.fetch(_STORED.replace("$topic", "$1"), topic)}
 
 
 def is_gap(stored: int, first_kept: int) -> bool:
@@ -53,25 +57,33 @@ async def apply_batch(database: Database, topic: str, records: Sequence[EventRec
 
     Passing one over would, so a batch that does not follow on from the stored offsets is refused: False.
     """
-    async with database.transaction(KEPT_PLANS) as connection:
-        stored, offsets = await read_offsets(connection, topic), dict[int, int]()
-        for record in records:
-            if record.follows > offsets.get(record.partition, stored.get(record.partition, 0)):
-                return False
-            offsets[record.partition] = record.offset + 1
-        forest = await trees.lock(connection, {parse_root(e.root).id for record in records for e in record.events})
-        reports, lines, rejections = await _admit(connection, forest, topic, records)
-        await logs.add_lines(connection, [each for each in lines if isinstance(each, LogLine)])
-        folded, writes = await trees.prepare(connection, forest, reports)
-        writes += logs.block_writes([each for each in lines if isinstance(each, LogBatch)])
-        writes += message_copies.due_writes(reports)
-        await reject(connection, rejections)
-        afresh = list({record.partition for record in records if record.follows == 0})
-        await write(
-            connection,
-            writes + throughput.counter_writes(folded) + _ADVANCE(sorted(offsets.items()), topic=topic, afresh=afresh),
-        )
+    try:
+        async with database.transaction(KEPT_PLANS) as connection:
+            forest = await trees.lock(connection, {parse_root(e.root).id for each in records for e in each.events})
+            reports, lines, rejections = await _admit(connection, forest, topic, records)
+            await logs.add_lines(connection, [each for each in lines if isinstance(each, LogLine)])
+            folded, writes = await trees.prepare(connection, forest, reports)
+            writes += logs.block_writes([each for each in lines if isinstance(each, LogBatch)])
+            writes += message_copies.due_writes(reports)
+            await reject(connection, rejections)
+            await _write_with_offsets(connection, writes + throughput.counter_writes(folded), topic, records)
+    except _PassedOverError:
+        return False
     return True
+
+
+async def _write_with_offsets(
+    connection: Connection, writes: list[Write], topic: str, records: Sequence[EventRecord]
+) -> None:
+    """The offsets are checked afterwards, which saves a round trip. A batch that fails the check is rolled back."""
+    ends = {record.partition: record.offset + 1 for record in records}
+    afresh = list({record.partition for record in records if record.follows == 0})
+    writes = writes + _ADVANCE(sorted(ends.items()), topic=topic, afresh=afresh)
+    reached = {row[0]: row[1] for row in await write_and_read(connection, writes, Write(_STORED, {"topic": topic}))}
+    for record in records:
+        if record.follows > reached.get(record.partition, 0):
+            raise _PassedOverError
+        reached[record.partition] = record.offset + 1
 
 
 async def _admit(

@@ -1,7 +1,9 @@
 """Creating main jobs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, get_args
+
+from asyncpg import DeadlockDetectedError, UniqueViolationError
 
 from ...schemas.access import Caller
 from ...schemas.errors import AnabranchError, BusyError, FlowNotFoundError
@@ -15,10 +17,10 @@ from ...schemas.registry.models import Flow, FlowSpec
 from ...schemas.values.encoding import SECOND, encode
 from .. import outbox
 from ..database import KEPT_PLANS, Connection, Database
-from ..idempotency import Key, Reply, once, once_each
+from ..idempotency import Key, Reply, new_key_writes, once, once_each
 from ..registry import flows
 from ..runs import states, turn_checks, turns
-from ..sql import Bulk, write
+from ..sql import Bulk, Write, write
 from .job_reads import describe_root
 from .job_rows import SAVED_ROOT, root_row
 
@@ -55,18 +57,22 @@ class _JobColumns(NamedTuple):
     after_job: bytes | None
 
 
+_Made = tuple[Root, _JobColumns]
+
 _SQL_TYPES: dict[object, str] = {str: "text", int: "bigint", bool: "boolean", bytes: "bytea"}
 _GIVEN = {name: _SQL_TYPES[(*get_args(kind), kind)[0]] for name, kind in _JobColumns.__annotations__.items()}
 _INSERT = Bulk(
     f"insert into anabranch.main_jobs ({{columns}}) select * from {{rows}} returning {WAKE_ROBOTS}",
     _GIVEN | {"created": "bigint", "expires": "bigint"} | SAVED_ROOT,
 )
-# Led by the time, so that an id is not given out again after a restore from backup.
-_NEW_IDS = """
-    select anabranch.clock(), array(
-        select (anabranch.clock() / 1000) << 20 | nextval('anabranch.main_job_numbers') % (1 << 20)
-        from generate_series(1, $1::integer)
-    )
+# The ids are led by the time, so that none is given out again after a restore from backup.
+_IDS_AND_FLOWS = f"""
+    select now, case when row_number() over () = 1 then ids end as ids, known.* from (
+        select anabranch.clock() as now, array(
+            select (anabranch.clock() / 1000) << 20 | nextval('anabranch.main_job_numbers') % (1 << 20)
+            from generate_series(1, $2::integer)
+        ) as ids offset 0
+    ) as fresh left join ({flows.ACTIVE}) as known on true
 """
 _UNREGISTERED = FlowSpec()
 
@@ -95,28 +101,38 @@ def opening_report(root: RootRef, now: int, by: str, *, external: bool) -> RootR
 
 
 async def start_jobs(database: Database, starts: Sequence[Start]) -> list[Reply]:
-    """`create_jobs` in a transaction of its own, once per key. A job comes back as JSON."""
+    """`create_jobs`, once per key. A job comes back as JSON."""
+
+    def replies(made: Sequence[_Made | AnabranchError]) -> list[Reply]:
+        return [job if isinstance(job, AnabranchError) else _describe(*job).model_dump_json().encode() for job in made]
 
     async def create(new: list[int]) -> list[Reply]:
-        made = await create_jobs(connection, [starts[index] for index in new])
-        return [job.model_dump_json().encode() if isinstance(job, JobInfo) else job for job in made]
+        return replies(await insert_jobs(connection, [starts[index] for index in new]))
 
+    keys = [start.key for start in starts]
+    if simple := await _start_simply(database, starts, keys, replies):
+        return list(simple)
     async with database.transaction(KEPT_PLANS) as connection:
-        return await once_each(connection, [start.key for start in starts], create)
+        return await once_each(connection, keys, create)
 
 
 async def start_together(database: Database, starts: Sequence[Start], key: Key | None) -> bytes:
     """All of them or none. Returns `Started` as JSON."""
 
-    async def create() -> bytes:
+    def reply(made: Sequence[_Made | AnabranchError]) -> bytes:
         ids: list[str] = []
-        for index, job in enumerate(await insert_jobs(connection, starts)):
+        for index, job in enumerate(made):
             if isinstance(job, AnabranchError):
                 job.args = (f"job {index}: {job}",)
                 raise job
             ids.append(str(job[0].id))
         return encode({"ids": ids})
 
+    async def create() -> bytes:
+        return reply(await insert_jobs(connection, starts))
+
+    if simple := await _start_simply(database, starts, [key], lambda made: [reply(made)]):
+        return simple[0]
     async with database.transaction(KEPT_PLANS) as connection:
         return await once(connection, key, create)
 
@@ -127,14 +143,48 @@ async def create_jobs(connection: Connection, starts: Sequence[Start]) -> list[J
     return [job if isinstance(job, AnabranchError) else _describe(*job) for job in made]
 
 
-async def insert_jobs(
-    connection: Connection, starts: Sequence[Start]
-) -> list[tuple[Root, _JobColumns] | AnabranchError]:
+async def _start_simply(
+    database: Database,
+    starts: Sequence[Start],
+    keys: Sequence[Key | None],
+    replies: Callable[[Sequence[_Made | AnabranchError]], Sequence[Reply]],
+) -> list[bytes] | None:
+    """The usual case, in one read and one write with no transaction around them. None means that it stored nothing.
+
+    A key that was used before needs the transaction. So does a refusal, since its key may have been accepted before,
+    and an `external` job, which begins at once.
+    """
+    if any(start.request.external for start in starts):
+        return None
+    async with database.connection() as connection:
+        made, writes = await _prepare(connection, starts)
+        if any(isinstance(job, AnabranchError) for job in made):
+            return None
+        answers = [reply for reply in replies(made) if isinstance(reply, bytes)]
+        try:
+            await write(connection, writes + new_key_writes(zip(keys, answers, strict=True)))
+        except (
+            UniqueViolationError,
+            DeadlockDetectedError,
+        ):  # The second comes from meeting a migration.
+            return None
+    return answers
+
+
+async def insert_jobs(connection: Connection, starts: Sequence[Start]) -> list[_Made | AnabranchError]:
     """`create_jobs` for a caller that does not need the jobs described."""
-    known = await flows.active(connection, {start.request.flow for start in starts})
-    [(now, ids)] = await connection.fetch(_NEW_IDS, len(starts))
-    forest, made = Forest(now), list[tuple[Root, _JobColumns] | AnabranchError]()
-    reports, rows = list[RootReport](), list[tuple[Root, _JobColumns]]()
+    made, writes = await _prepare(connection, starts)
+    await write(connection, writes)
+    jobs = [job for job in made if not isinstance(job, AnabranchError)]
+    await states.begin(connection, [root.id.root for root, given in jobs if given.external and given.flow_version])
+    return made
+
+
+async def _prepare(connection: Connection, starts: Sequence[Start]) -> tuple[list[_Made | AnabranchError], list[Write]]:
+    found = await connection.fetch(_IDS_AND_FLOWS, list({start.request.flow for start in starts}), len(starts))
+    (now, ids, *_), known = found[0], {row["flow"]: flows.read_flow(row) for row in found if row["flow"]}
+    forest, made = Forest(now), list[_Made | AnabranchError]()
+    reports, rows = list[RootReport](), list[_Made]()
     for start, number in zip(starts, ids, strict=True):
         try:
             given = _given(start, known.get(start.request.flow))
@@ -156,11 +206,7 @@ async def insert_jobs(
         made.append((root, given))
     folded = fold(forest, reports)
     inserts = _INSERT([(*given, now, root.expires, *root_row(root)) for root, given in rows])
-    await write(
-        connection, inserts + turn_checks.for_jobs(forest.roots.values()) + outbox.status_writes(forest, folded)
-    )
-    await states.begin(connection, [root.id.root for root, given in rows if given.external and given.flow_version])
-    return made
+    return made, inserts + turn_checks.for_jobs(forest.roots.values()) + outbox.status_writes(forest, folded)
 
 
 def _describe(root: Root, given: _JobColumns) -> JobInfo:

@@ -22,7 +22,7 @@ from ...schemas.values.encoding import SECOND, to_time
 from ..database import Connection, Database, Row
 from ..registry.robots import Robot, note_seen
 from ..runs import checkpoints, states, turn_checks, turns
-from ..sql import Bulk, lateral_lookup, transpose, update_each, write
+from ..sql import Bulk, transpose, update_each, write
 from . import trees
 
 # One index scan per flow and version, so that a long line for another robot's costs nothing. It skips locked
@@ -72,14 +72,20 @@ _RENEW = """
     )
     select * from held
 """
-# `is true` makes it a lookup in a hash table, where a join would be a loop within a loop.
+# It locks the trees as `trees.lock` does, and only then ends the leases. `is true` makes a lookup in a hash table,
+# where a join would be a loop within a loop.
 _RELEASE = f"""
-    with new as (
-        delete from anabranch.leases where root = any($1) and coalesce(robot = $3, expires < anabranch.clock())
+    with locked as materialized (
+        select {trees.LOCKED_COLUMNS}, claims, max_attempts, esb from anabranch.main_jobs
+        where root = any($1) order by root for no key update
+    ), released as (
+        delete from anabranch.leases
+        where root = any(array(select root from locked)) and coalesce(robot = $3, expires < anabranch.clock())
             and ((root, generation) in (select * from unnest($1::bigint[], $2::integer[]))) is true
         returning root, generation, robot
     )
-    select * from new, {lateral_lookup("main_jobs", ["root"], "claims, max_attempts, esb")}
+    select *, (select jsonb_object_agg(root, jsonb_build_array(generation, robot)) from released) -> root::text as lease
+    from locked
 """
 # After a restart of PostgreSQL, robots get time to renew what they could not.
 _EXPIRED = """
@@ -143,6 +149,11 @@ class JobEnd(NamedTuple):
     permanent: bool = False
 
 
+class _Lease(NamedTuple):
+    robot: str
+    job: Row
+
+
 async def claim(connection: Connection, robot: Robot, count: int, lease_seconds: float) -> list[Claim]:
     """Inside a transaction, up to `count` jobs for this robot: the highest priority first, then the oldest."""
     rows = await connection.fetch(_CLAIM, *robot[:4], count, robot.flow_versions)
@@ -185,8 +196,7 @@ async def checkpoint(database: Database, event: SourceCheckpoint, at: int) -> No
 
 async def finish(connection: Connection, robot: Robot, endings: Sequence[JobEnd]) -> list[bool]:
     """Inside a transaction, ends each job's own work. False means that its lease is lost, and the report refused."""
-    forest = await trees.lock(connection, {ending.root.id for ending in endings})
-    released = await _release(connection, [ending.root for ending in endings], robot.name)
+    forest, released = await _release(connection, [ending.root for ending in endings], robot.name)
     await _end(connection, forest, [ending for ending in endings if ending.root in released], released)
     if lost := [ending.root for ending in endings if ending.root not in released]:
         await turns.note_stopped(connection, robot.name, lost)
@@ -198,10 +208,9 @@ async def expire(database: Database, lease_seconds: float) -> int:
     expired = [RootRef(*row) for row in await database.fetch(_EXPIRED, lease_seconds * SECOND)]
     if expired:
         async with database.transaction() as connection:
-            forest = await trees.lock(connection, {root.id for root in expired})
-            released = await _release(connection, expired, None)
-            lost = [(root, row) for root, row in released.items() if forest.roots[root.id].outcome.status not in FINAL]
-            await _end(connection, forest, [JobEnd(root, _loss(row)) for root, row in lost], released)
+            forest, released = await _release(connection, expired, None)
+            lost = [(root, was) for root, was in released.items() if forest.roots[root.id].outcome.status not in FINAL]
+            await _end(connection, forest, [JobEnd(root, _loss(was)) for root, was in lost], released)
     return len(expired)
 
 
@@ -209,27 +218,30 @@ async def revoke(connection: Connection, roots: Collection[int]) -> None:
     await connection.execute(_REVOKE, list(roots))
 
 
-def _loss(lease: Row) -> Outcome:
-    if lease["esb"]:  # The scenario may well be running, so its own report still counts.
+def _loss(lease: _Lease) -> Outcome:
+    if lease.job["esb"]:  # The scenario may well be running, so its own report still counts.
         return Outcome(RUN_PROVISIONAL, 1, "error", 0, {"error": "the dispatcher was lost before the ESB replied"})
-    return Outcome(RUN_FINAL_VERDICT, 1, "error", 0, {"error": f"robot {lease['robot']!r} was lost while it ran"})
+    return Outcome(RUN_FINAL_VERDICT, 1, "error", 0, {"error": f"robot {lease.robot!r} was lost while it ran"})
 
 
-async def _release(connection: Connection, roots: Sequence[RootRef], holder: str | None) -> dict[RootRef, Row]:
-    """Ends those of the leases that are the holder's or, without one, that have run out."""
+async def _release(
+    connection: Connection, roots: Sequence[RootRef], holder: str | None
+) -> tuple[Forest, dict[RootRef, _Lease]]:
+    """Locks the trees, and ends those of the leases that are the holder's or, without one, that have run out."""
     rows = await connection.fetch(_RELEASE, *transpose(roots), holder)
-    return {RootRef(row["root"], row["generation"]): row for row in rows}
+    ended = [(row, *from_json(row["lease"])) for row in rows if row["lease"]]
+    return trees.forest_of(rows), {RootRef(row["root"], run): _Lease(robot, row) for row, run, robot in ended}
 
 
-async def _end(connection: Connection, forest: Forest, endings: list[JobEnd], leases: dict[RootRef, Row]) -> None:
+async def _end(connection: Connection, forest: Forest, endings: list[JobEnd], leases: dict[RootRef, _Lease]) -> None:
     reports, delays = list[RootReport](), list[tuple[Any, ...]]()
     for root, outcome, permanent in endings:
         lease = leases[root]
         if outcome is None:
             continue
-        if outcome.status == "error" and not permanent and lease["claims"] < lease["max_attempts"]:
+        if outcome.status == "error" and not permanent and lease.job["claims"] < lease.job["max_attempts"]:
             outcome = outcome._replace(status="retry")
-            delays.append((root.id, forest.now + int(backoff(_FIRST_BACKOFF_SECONDS, lease["claims"]) * SECOND)))
-        reports.append(RootReport(root, outcome, forest.now, by=lease["robot"]))
+            delays.append((root.id, forest.now + int(backoff(_FIRST_BACKOFF_SECONDS, lease.job["claims"]) * SECOND)))
+        reports.append(RootReport(root, outcome, forest.now, by=lease.robot))
     await trees.apply(connection, forest, reports)
     await write(connection, _DELAY(delays) + turn_checks.for_jobs(forest.roots[root.id] for root in leases))

@@ -1,6 +1,12 @@
 """Keeps up what lets a filter pass over whole sources: `search_terms`, and each source's `longest` and `latest`."""
 
-from ..database import Connection, Database
+import random
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from .. import shards
+from ..database import Connection, Database, Row
 from ..sql import lateral_lookup, transpose, update_each
 from .blocks import subjobs
 
@@ -43,22 +49,44 @@ _MARK = f"""
     {update_each("sources", _KEY, "longest = new.longest, latest = greatest(new.latest, started)", "unchanged as new")}
 """
 _MESSAGES_AT_ONCE = 20_000
+_LARGE, _REST_SECONDS = 5000, 1.5
+
+Seen = dict[tuple[Any, ...], float]
+"""When each version of a large source was first seen waiting."""
 
 
-async def lock_index(connection: Connection) -> None:
-    """Indexing and purging take turns, so that no term is left behind for a tree that is gone."""
-    await connection.execute("select pg_advisory_xact_lock(hashtext('anabranch.search'))")
+async def lock_index(connection: Connection, roots: Sequence[int]) -> set[int]:
+    """Those of the trees that no other copy is indexing or purging, and that none will until the transaction ends.
+
+    The two take turns, so that no term is left behind for a tree that is gone.
+    """
+    locked = await shards.try_lock(connection, "search", roots) if roots else set[int]()
+    return {root for root in roots if shards.shard_of(root) in locked}
 
 
-async def index_sources(database: Database) -> bool:
-    """Indexes some final sources, and returns whether more are waiting."""
+async def index_sources(database: Database, seen: Seen | None = None) -> bool:
+    """Indexes some final sources, and returns whether more are waiting.
+
+    A source is read whole. Given the same `seen` each time, it leaves a large one until that has stopped changing, or
+    an operator's bulk change would have it read again for each portion.
+    """
     async with database.transaction() as connection:
-        await lock_index(connection)
-        pending, chosen, messages = await connection.fetch(_PENDING), list[tuple[object, ...]](), 0
-        for *source, count in pending:
+        pending, chosen, messages = await connection.fetch(_PENDING), list[tuple[Any, ...]](), 0
+        pending = pending if seen is None else _at_rest(pending, seen)
+        first = random.randrange(len(pending) or 1)  # Copies begin at different places.
+        for *source, count in pending[first:] + pending[:first]:
             chosen.append(tuple(source))
             if (messages := messages + count + 10) >= _MESSAGES_AT_ONCE:
                 break
-        if chosen:
+        free = await lock_index(connection, [source[0] for source in chosen])
+        if chosen := [source for source in chosen if source[0] in free]:
             await connection.execute(_MARK, *transpose(map(tuple, await connection.fetch(_INDEX, *transpose(chosen)))))
-    return messages >= _MESSAGES_AT_ONCE
+    return bool(chosen) and messages >= _MESSAGES_AT_ONCE
+
+
+def _at_rest(pending: list[Row], seen: Seen) -> list[Row]:
+    now = time.monotonic()
+    large = {key: seen.get(key, now) for row in pending if row["children"] > _LARGE for key in [tuple(row)]}
+    seen.clear()
+    seen.update(large)
+    return [row for row in pending if (since := large.get(tuple(row))) is None or now - since >= _REST_SECONDS]

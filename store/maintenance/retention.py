@@ -3,11 +3,12 @@
 from ...schemas.registry.models import DAY_SECONDS
 from ...schemas.settings import Settings
 from ...schemas.values.encoding import SECOND
-from ..database import Database, Row
+from ..database import Connection, Database, Row
 from ..jobs.blocks import unpacked
 from ..jobs.operator_actions import delete_trees
 from ..jobs.search_index import TERMS, lock_index
 from ..monitoring.throughput import KEPT_DAYS
+from ..shards import shard_of
 from ..sql import lateral_lookup
 from . import removed_messages
 
@@ -76,12 +77,12 @@ class Purge:
     async def step(self) -> int:
         last, self._last = self._last, None
         async with self._database.transaction() as connection:
-            await lock_index(connection)
-            if last:
+            if last and await lock_index(connection, [last["root"]]):
                 query = _PURGE_SUBJOBS.format("root = $1 and (source, receiver, seq) > ($3, $4, $5)")
                 return self._note(await connection.fetchrow(query, last["root"], _ROWS, *last[2:])) or 1
-            roots = [row[0] for row in await connection.fetch(_DELETED)]
-            if not roots:
+            if not (deleted := [row[0] for row in await connection.fetch(_DELETED)]):
+                return 0
+            if not (roots := await _lock_a_shard(connection, deleted)):
                 return 0
             if (removed := await connection.fetchval(_PURGE_BLOCKS, roots, _BLOCKS)) == _BLOCKS:
                 return removed
@@ -108,6 +109,14 @@ class Purge:
     def _note(self, last: Row | None) -> int:
         self._last = last if last and last[0] == _ROWS else None
         return last[0] if last else 0
+
+
+async def _lock_a_shard(connection: Connection, roots: list[int]) -> list[int]:
+    """The trees of the first shard that no other copy is working on."""
+    for shard in dict.fromkeys(map(shard_of, roots)):
+        if free := await lock_index(connection, [root for root in roots if shard_of(root) == shard]):
+            return sorted(free)
+    return []
 
 
 async def remove_old_bookkeeping(database: Database, settings: Settings) -> int:

@@ -18,6 +18,7 @@ _VERSIONS = """
     select flow, version, spec, coalesce(version = active, false) as active
     from anabranch.flow_versions left join anabranch.flows on name = flow
 """
+ACTIVE = f"{_VERSIONS} where version = active and name = any($1)"
 _ACTIVATE = "insert into anabranch.flows values ($1, $2) on conflict (name) do update set active = excluded.active"
 
 
@@ -59,17 +60,17 @@ async def remove(database: Database, caller: Caller, name: str) -> None:
 
 
 async def active(connection: Connection | Database, names: Collection[str]) -> dict[str, Flow]:
-    rows = await connection.fetch(f"{_VERSIONS} where version = active and name = any($1)", list(names))
-    return {row["flow"]: _read(row) for row in rows}
+    rows = await connection.fetch(ACTIVE, list(names))
+    return {row["flow"]: read_flow(row) for row in rows}
 
 
 async def all_active(database: Database) -> list[Flow]:
-    return [_read(row) for row in await database.fetch(f"{_VERSIONS} where version = active order by name")]
+    return [read_flow(row) for row in await database.fetch(f"{_VERSIONS} where version = active order by name")]
 
 
 async def all_versions(database: Database, caller: Caller, name: str) -> list[Flow]:
     """Those that the caller may see, the oldest first."""
-    known = map(_read, await database.fetch(f"{_VERSIONS} where flow = $1 order by version", name))
+    known = map(read_flow, await database.fetch(f"{_VERSIONS} where flow = $1 order by version", name))
     if visible := [flow for flow in known if caller.sees(flow.department)]:
         return visible
     raise FlowNotFoundError(f"there is no flow {name!r}")
@@ -77,7 +78,7 @@ async def all_versions(database: Database, caller: Caller, name: str) -> list[Fl
 
 async def read_version(connection: Connection | Database, name: str, version: int) -> Flow:
     for row in await connection.fetch(f"{_VERSIONS} where flow = $1 and version = $2", name, version):
-        return _read(row)
+        return read_flow(row)
     raise FlowNotFoundError(f"flow {name!r} has no version {version}")
 
 
@@ -94,6 +95,6 @@ async def _keep_state_private(connection: Connection, known: Versions, departmen
         await states.forget(connection, known.name, foreign)
 
 
-def _read(row: Row) -> Flow:
+def read_flow(row: Row) -> Flow:
     spec = read_stored(FlowSpec, row["spec"])
     return Flow.model_construct(name=row["flow"], version=row["version"], active=row["active"], **dict(spec))

@@ -4,6 +4,6 @@
 waiting, with the offsets after it, in one transaction. `outbox_relay.py` then publishes the status changes.
 
 An event may be read twice, which changes nothing, but is never passed over unnoticed. An advisory lock lets one relay
-at a time take a topic's entries. An entry is deleted only once Kafka has acknowledged it, so it is published at least
-once.
+at a time take the entries of a topic, or of one shard of the status changes. An entry is deleted only once Kafka has
+acknowledged it, so it is published at least once.
 """

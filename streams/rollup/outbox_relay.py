@@ -7,17 +7,15 @@ from ...schemas.errors import UnreachableError
 from ...schemas.kafka.records import Content, Record
 from ...schemas.kafka.status_changes import unpack_changes
 from ...store import outbox
-from ...store.database import Database, NotifyListener
+from ...store.database import Database
 from ..admin.positions import Positions
 from ..background import watchdog
 from ..background.supervisor import retry_forever
 from ..cluster import Cluster
 from ..producer import Producer
 
-_POLL_SECONDS = 1.0
+_POLL_SECONDS = 0.1
 _LINGER_MS = 5
-_GATHER_SECONDS = 0.02
-"""A change often has others on its heels, which then share a transaction."""
 # Below the time that PostgreSQL lets the relay's transaction stay idle.
 _SEND_SECONDS = 20
 
@@ -26,28 +24,28 @@ class Relay:
     """An entry is deleted only once Kafka has acknowledged it, so it is published once or more.
 
     Each topic is relayed by a task of its own, so one that is missing or refuses records holds up no other.
+    The shards of status changes share one task, which passes over those that another copy is relaying.
     """
 
-    def __init__(self, cluster: Cluster, database: Database, listener: NotifyListener) -> None:
-        self._cluster, self._database, self._listener = cluster, database, listener
-        self._positions = Positions(cluster)
+    def __init__(self, cluster: Cluster, database: Database) -> None:
+        self._cluster, self._database = cluster, database
+        self._positions, self._shards = Positions(cluster), list[str]()
         # Each task holds a connection while it sends. Status changes never wait for one, and nor does the rollup.
         self._connections = asyncio.Semaphore(max(cluster.settings.database_connections // 2 - 1, 1))
 
     async def run(self) -> None:
         self._producer = Producer(self._cluster, _SEND_SECONDS, _LINGER_MS)
-        self._called_again = set[str]()
         tasks: dict[str, asyncio.Task[None]] = {}
         try:
             while True:
                 watchdog.tick()
-                for topic in await outbox.waiting_topics(self._database):
-                    if topic in tasks and not tasks[topic].done():
-                        self._called_again.add(topic)
-                    else:
+                waiting = await outbox.waiting_topics(self._database)
+                self._shards = [topic for topic in waiting if outbox.holds_changes(topic)]
+                for topic in {outbox.CHANGES if outbox.holds_changes(topic) else topic for topic in waiting}:
+                    if topic not in tasks or tasks[topic].done():
                         relaying = retry_forever("the relay", partial(self._relay, topic))
                         tasks[topic] = asyncio.create_task(relaying, name=f"the relay to {topic}")
-                await self._listener.wait(_POLL_SECONDS, gather=_GATHER_SECONDS)
+                await asyncio.sleep(_POLL_SECONDS)
         finally:
             for task in tasks.values():
                 task.cancel()
@@ -55,17 +53,19 @@ class Relay:
             await asyncio.gather(*tasks.values(), return_exceptions=True)
 
     async def _relay(self, topic: str) -> None:
-        self._called_again.discard(topic)
-        while await (self._send_changes() if topic == outbox.CHANGES else self._send_records(topic)):
+        while await (self._send_shards() if topic == outbox.CHANGES else self._send_records(topic)):
             pass
-        if topic in self._called_again:
-            self._listener.wake()
 
-    async def _send_changes(self) -> bool:
+    async def _send_shards(self) -> bool:
+        """A portion of each. Returns whether there may be more."""
+        shards = [outbox.CHANGES] if outbox.CHANGES in self._shards else self._shards
+        return any([await self._send_changes(shard) for shard in shards])
+
+    async def _send_changes(self, shard: str) -> bool:
         """All or none, to keep each tree's order. Returns whether there may be more."""
         watchdog.tick()
         name = self._cluster.name(outbox.CHANGES)
-        async with outbox.take(self._database, outbox.CHANGES) as taken:
+        async with outbox.take(self._database, shard) as taken:
             changes = (each for entry in taken.entries for each in unpack_changes(entry.body))
             if records := [(name, key, value, None, -1) for key, values in changes for value in values]:
                 await self._producer.send_all(records)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Generator
 
 from ....schemas.jobs.ids import JobId
@@ -11,25 +12,39 @@ from ....store.jobs.job_reads import read_jobs
 from ....streams.background import watchdog
 
 _POLL_SECONDS = 1.0
+_SUBJOB_POLL_SECONDS = 0.1
+"""Only the end of a whole tree is notified."""
 
 
-class Waiters:
+class Waiters(NotifyListener):
+    """A notification names the trees that ended, and only those are read."""
+
     def __init__(self, database: Database) -> None:
-        self._database = database
+        super().__init__(database, "anabranch_ended")
+        self._database, self._due, self._subjobs = database, set[JobId](), set[JobId]()
         self._waiting: dict[JobId, set[asyncio.Future[JobInfo | None]]] = {}
-        self.listener = NotifyListener(database, "anabranch_ended")
+
+    def hear(self, payload: str) -> None:
+        self._due |= self._waiting.keys() & ({JobId(int(root)) for root in payload.split()} or self._waiting.keys())
+        if self._due:
+            self.wake()
 
     @contextlib.contextmanager
     def watching(self, job: JobId) -> Generator[asyncio.Future[JobInfo | None]]:
         """The future gets the job once it is final. Enter before reading the job, so that no notification is missed."""
         future: asyncio.Future[JobInfo | None] = asyncio.get_running_loop().create_future()
         self._waiting.setdefault(job, set()).add(future)
+        if job.source:
+            if not self._subjobs:
+                self.wake()
+            self._subjobs.add(job)
         try:
             yield future
         finally:
             self._waiting[job].discard(future)
             if not self._waiting[job]:
                 del self._waiting[job]
+                self._subjobs.discard(job)
 
     def release(self) -> None:
         """Ends every wait as if its time were up."""
@@ -39,10 +54,14 @@ class Waiters:
                     future.set_result(None)
 
     async def run(self) -> None:
+        next_poll = 0.0
         while True:
             watchdog.tick()
-            await self.listener.wait(_POLL_SECONDS)
-            for job, info in (await read_jobs(self._database, list(self._waiting), only_final=True)).items():
+            await self.wait(_SUBJOB_POLL_SECONDS if self._subjobs else max(next_poll - time.monotonic(), 0.001))
+            due, self._due = self._due | self._subjobs, set[JobId]()
+            if time.monotonic() >= next_poll:
+                due, next_poll = set(self._waiting), time.monotonic() + _POLL_SECONDS
+            for job, info in (await read_jobs(self._database, due, only_final=True)).items():
                 for future in self._waiting.get(job, ()):
                     if not future.done():
                         future.set_result(info)

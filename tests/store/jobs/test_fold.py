@@ -20,6 +20,7 @@ from anabranch.store.jobs import apply_events, blocks, earlier_runs, resolutions
 from anabranch.store.jobs.create import Start, start_jobs
 from anabranch.store.jobs.job_reads import read_roots
 from anabranch.store.jobs.listing import list_jobs
+from anabranch.store.shards import shard_of
 
 offsets = itertools.count()
 
@@ -57,7 +58,7 @@ async def check_in_database(database, events, batches):
 
     published = {}
     while True:
-        async with outbox.take(database, outbox.CHANGES) as (entries, _):
+        async with outbox.take(database, f"{outbox.CHANGES}.{shard_of(root)}") as (entries, _):
             values = [value for entry in entries for _, values in unpack_changes(entry.body) for value in values]
         for change in map(StatusChange.model_validate_json, values):
             assert (change.previous, change.version - 1) == published.get(change.job_id, (None, 0))
