@@ -12,7 +12,7 @@ from support.system import move_clock, until
 
 from anabranch.schemas.settings import Settings
 from anabranch.sdk import Client
-from anabranch.sdk.queues import client_calls as sdk_queues
+from anabranch.sdk.queues import take as sdk_queues
 from anabranch.services.api.main import create_api
 from anabranch.services.api.queues import long_poll
 from anabranch.services.api.state import ApiState
