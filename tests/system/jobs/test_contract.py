@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from confluent_kafka import Consumer, Producer
+from confluent_kafka import OFFSET_END, Consumer, Producer, TopicPartition
+from support.kafka import KafkaTeam
 from support.system import until
 
 
@@ -68,6 +69,28 @@ async def test_an_outside_receiver_starts_where_it_was_registered_and_gets_its_r
     assert (again.topic(), again.key(), again.value()) == ("shared.retry.bank", b"k", first.value())
     system.produce("events", finished(job.id, "bank", 0, run=int(dict(again.headers())["anabranch-run"])))
     assert (await system.client.wait(job.id)).status == "done"
+
+
+async def test_a_failure_that_is_reported_over_http_keeps_its_own_copy_of_the_message(system, client):
+    await client.put_receiver("ledger", channel="dropped-soon")
+    job = await client.start("publish", {"channel": "dropped-soon", "messages": [{"key": "k", "n": 1}]})
+    await system.job_when(job.id, lambda job: "ledger: 0 of 1" in job.waiting_for)
+    forged = {"key": None, "value": "Zm9yZ2Vk", "headers": []}
+    reports = [finished(job.id, "ledger", 0, "error", message=forged), finished(job.id, "ledger", 7, "error")]
+    await client.report(reports)
+    await system.job_when(job.id, lambda job: job.status == "error")
+    await until(lambda: system.database.fetchval("select count(*) = 0 from anabranch.copies_due"))
+
+    ends = [TopicPartition("shared.data.dropped-soon", number, OFFSET_END) for number in range(4)]
+    team = KafkaTeam(system)
+    for dropping in team.admin.delete_records(ends).values():
+        dropping.result()
+    assert system.read("data.dropped-soon") == []
+    retried = await client.retry(job.id)
+    assert (retried.retried, retried.refused) == (1, {"data_expired": 1})
+    [again] = await until(lambda: system.read("retry.ledger"))
+    assert (again.key(), again.value()) == (b"k", b'{"key":"k","n":1}')
+    await client.retire_receiver("ledger")
 
 
 async def test_strays_are_shown_and_never_stand_in(system):

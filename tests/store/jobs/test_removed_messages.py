@@ -1,0 +1,83 @@
+"""A record's trail after later jobs have been deleted."""
+
+import itertools
+import json
+
+import pytest
+from support.system import move_clock
+
+from anabranch.schemas.access import PLATFORM
+from anabranch.schemas.jobs.ids import JobId, locate
+from anabranch.schemas.jobs.models import JobRequest
+from anabranch.schemas.jobs.trail import TrailQuery
+from anabranch.schemas.kafka.events import parse_events
+from anabranch.schemas.kafka.records import Content
+from anabranch.schemas.settings import Settings
+from anabranch.store.jobs import apply_events, operator_actions, search_index
+from anabranch.store.jobs.create import Start, start_together
+from anabranch.store.maintenance import retention
+from anabranch.store.monitoring import trail
+
+DAY = 86400
+steps = itertools.count(1)
+
+
+async def publish(database, *keys, unread=0, ends=True):
+    """A tree whose messages are done at `crm`, a minute after the one before. Returns its first subjob."""
+    await move_clock(database, 60 * (step := next(steps)))
+    await start_together(database, [Start(JobRequest(flow="f", external=True), PLATFORM)], None)
+    root, now = str(JobId(await database.fetchval("select max(root) from anabranch.main_jobs"))), await database.now()
+    done = [[seq, key, step * 10 + seq, now, now] for seq, key in enumerate(keys)]
+    events = [
+        {"type": "source.closed", "channel": "c", "messages": len(keys) + unread, "receivers": ["crm"]},
+        {"type": "receiver.batch", "receiver": "crm", "done": done},
+        *[{"type": "job.finished", "sources": 1}] * ends,
+    ]
+    value = json.dumps([each | {"root": root, "source": "s", "status": "done"} for each in events]).encode()
+    record = apply_events.EventRecord(0, step, 0, now, Content(key=None, value=value), *parse_events(value))
+    assert await apply_events.apply_batch(database, "events", [record])
+    await search_index.index_sources(database)
+    return locate(root, "s").id._replace(receiver="crm")
+
+
+async def delete(database, job):
+    async with database.transaction() as connection:
+        assert await operator_actions.delete(connection, [job], "anna") == 1
+
+
+async def shown(database, key):
+    found = await trail.read(database, PLATFORM, TrailQuery(channel="c", key=key), ["crm"], {})
+    [item] = found.items
+    assert item.latest != ("deleted" in found.unread.get("crm", ""))
+    return int(item.root_id, 16), item.latest
+
+
+@pytest.mark.parametrize("depth", [1, 2, 4], ids=["main job", "source", "subjob"])
+async def test_a_deleted_later_message_leaves_none_of_its_key_as_the_latest(database, depth):
+    first, second = await publish(database, "a", "b"), await publish(database, "a", "c", "d")
+    await delete(database, JobId(*second[:depth]))
+    for _ in "before the purge", "after it":
+        assert [await shown(database, key) for key in "ab"] == [(first.root, False), (first.root, True)]
+        await retention.Purge(database).step()
+    third = await publish(database, "a")
+    assert await shown(database, "a") == (third.root, True)
+
+
+async def test_deleting_an_earlier_job_casts_no_doubt_and_one_with_unread_messages_does(database):
+    first, second = await publish(database, "a"), await publish(database, "a")
+    await delete(database, JobId(first.root))
+    assert await shown(database, "a") == (second.root, True)
+    await delete(database, JobId((await publish(database, "b", unread=1)).root))
+    assert await shown(database, "a") == (second.root, False)
+
+
+@pytest.mark.parametrize("by_operator", [False, True])
+async def test_a_tree_that_outlasts_the_retention_of_a_later_one_is_not_the_latest(database, by_operator):
+    still_open, later = await publish(database, "a", ends=False), await publish(database, "a")
+    if by_operator:
+        await delete(database, JobId(later.root))
+    await move_clock(database, 31 * DAY)
+    assert await retention.retire_old_trees(database, Settings()) == (not by_operator)
+    await retention.remove_old_bookkeeping(database, Settings())
+    assert await shown(database, "a") == (still_open.root, False)
+    assert await database.fetchval("select array_agg(term) from anabranch.removed_messages") == [0]
