@@ -26,6 +26,9 @@ READS: dict[str, Callable[..., Awaitable[Any]]] = {}
 NAMED = re.compile(r"/([a-z]+)/\{name\}")
 """The path of a thing that has an ETag."""
 
+_ACTIVATE = "/activate"
+"""Its conditions are about the thing whose version it chooses."""
+
 # What a thing reports of its state changes by itself, and so is no part of its ETag.
 _STATE = {
     "queues": {"counts", "available"},
@@ -45,7 +48,8 @@ def etag(kind: str, thing: BaseModel | bytes) -> str:
 
 
 def is_conditional(request: Request) -> bool:
-    changes = request.method in ("PUT", "PATCH", "DELETE")
+    method = request.method
+    changes = method in ("PUT", "PATCH", "DELETE") or (method == "POST" and request.scope["path"].endswith(_ACTIVATE))
     return changes and ("if-match" in request.headers or "if-none-match" in request.headers)
 
 
@@ -71,9 +75,12 @@ async def hold(request: Request, caller: Caller) -> None:
     state = request.app.state.shared
     held: AsyncExitStack = request.state.held
     pattern: str = request.scope["route"].path.removeprefix("/api/v1")
+    path = route_path(request.scope)
+    if pattern.endswith(_ACTIVATE):
+        pattern, path = pattern.removesuffix(_ACTIVATE), path.removesuffix(_ACTIVATE)
     if pattern.endswith("/resources/{id}"):  # Takes change these too, so their store checks under the queue's lock.
         return
-    await held.enter_async_context(editing(state.database, route_path(request.scope)))
+    await held.enter_async_context(editing(state.database, path))
     names, kind, thing = list(request.path_params.values()), pattern.split("/")[1], None
     with suppress(NotFoundError):
         if read := READS.get(pattern):

@@ -12,6 +12,7 @@ from ...schemas.registry.models import Format
 from ...schemas.registry.rollouts import Versioned
 from ...store.monitoring import throughput
 from ...store.registry import rollouts
+from ..api.conditions import READS, etag
 from ..api.jobs import job_routes
 from ..api.permissions import Paged, Reader
 from ..api.registry import channel_routes, registry_routes, robot_routes, state_routes
@@ -85,9 +86,11 @@ async def flow(state: State, caller: Reader, request: Request, name: Name, pagin
 
 @router.get("/versions/{kind}/{name}")
 async def versions(state: State, caller: Reader, request: Request, kind: Versioned, name: Name) -> Response:
+    seen = await READS[f"/{kind}s/{{name}}"](state, caller, name)  # First, so that it is no newer than the page.
     return render(
         request,
         "versions",
+        version=etag(f"{kind}s", seen),
         rollout=await rollouts.read(state.database, caller, kind, name),
         departments=await departments(state, caller),
     )

@@ -1,5 +1,6 @@
 """No change by accident: double clicks, Back, stale tabs, two users and a dropped connection."""
 
+import itertools
 import re
 
 from playwright.async_api import expect
@@ -126,6 +127,35 @@ async def test_a_stale_page_does_not_retry_what_a_colleague_has_mended(system, c
     await button(page, "Retry these").click()
     await expect(page.locator("#toast")).to_have_text("Nothing changed. 1 left out: changed in the meantime.")
     assert await client.job(failed.id) == mended
+
+
+async def test_a_stale_page_does_not_remove_activate_or_disable_what_has_changed(system, client, page, steps_worker):
+    async def refused(label, change):
+        await change()
+        async with page.expect_response("**/api/v1/**") as answered:
+            await button(page, label).first.click()
+        assert (await answered.value).status == 412
+
+    def without_updates(route):
+        is_update = (route.request.resource_type, route.request.method) == ("fetch", "GET")
+        return route.abort() if is_update else route.continue_()
+
+    await page.route(re.compile("/(flows?|pipelines)/"), without_updates)
+    name, attempts = unique("moving"), itertools.count(1)
+    for _ in range(2):
+        await client.put_flow(name, max_attempts=next(attempts))
+    for address, label in (f"/flows/{name}", "Remove"), (f"/versions/flow/{name}", "Make it active"):
+        await page.goto(address)
+        await refused(label, lambda: client.put_flow(name, max_attempts=next(attempts)))
+    await page.reload()
+    await button(page, "Make it active").first.click()
+    await expect(page.locator("#toast")).to_have_text("Saved.")
+    assert (await client.flow(name)).version == 3
+
+    await page.goto("/pipelines/plain")
+    await refused("Disable", lambda: system.call("PATCH", "pipelines/plain", json={"fetch_size": 77}))
+    _, pipeline = await system.call("PATCH", "pipelines/plain", json={"fetch_size": None})
+    assert (pipeline["enabled"], pipeline["fetch_size"]) == (True, 10_000)
 
 
 async def test_a_ticked_row_stays_when_newer_ones_push_it_off_the_page(system, client, page):
