@@ -19,5 +19,5 @@ async def records(
         return print_json(trail)
     print_table(trail.items, ["receiver", "status", "latest", "at", "flow", "job_id", "error"])
     for receiver, why in trail.unread.items():
-        print(printable(f"A later message may be waiting for {receiver}: {why}."))
+        print(printable(f"There may be a later message for {receiver}: {why}."))
     return print("Older messages are left out.") if trail.more else None

@@ -7,3 +7,6 @@ create table anabranch.removed_messages (
     primary key (channel, term)
 );
 create index removed_messages_age on anabranch.removed_messages (until) where term <> 0;
+
+-- A record's trail looks at aborted sources, whose unread messages may have any key.
+create index concurrently sources_held on anabranch.sources (channel, root) where held;

@@ -35,6 +35,10 @@ _CANDIDATES = f"""
     from anabranch.sources as job join anabranch.main_jobs as main using (root)
     where job.longest = {UNINDEXED} and job.channel = $1
 """
+_ABORTED = f"""
+    select job.* from anabranch.sources as job join anabranch.main_jobs using (root)
+    where job.held and job.channel = $1 order by root desc limit {_SOURCES}
+"""
 _WITH_KEY = subjobs("(root, source) = (wanted.root, wanted.source)", "key = $3", "$3 = any(keys)")
 _SUBJOBS = f"""
     select job.* from unnest($1::bigint[], $2::bigint[]) as wanted (root, source), lateral {_WITH_KEY} as job
@@ -69,6 +73,7 @@ async def read(
     A message that is deleted or is another department's is not shown, but nothing before it passes for the latest.
     """
     key = stored_key(query.key.encode())
+    aborted = [read_source(row) for row in await database.search(_ABORTED, query.channel)]
     rows = await database.search(_CANDIDATES, query.channel, key)
     sources = [read_source(row) for row in rows]
     flows = {row["root"]: row["flow"] for row in rows if caller.sees(row["department"])}
@@ -100,10 +105,10 @@ async def read(
             elif message.is_deleted(name):
                 overtaken.setdefault(name, "a later message with this key has been deleted")
             elif query.history or not lines[name]:
-                if not lines[name] and name in overtaken:
-                    unread[name] = overtaken[name]
-                elif not lines[name] and _sent_after(message, messages) < removed:
-                    unread.setdefault(name, "a job that has been deleted may have sent a later message with this key")
+                if not lines[name]:
+                    doubt = _doubt(_sent_after(message, messages), name, removed, aborted)
+                    if why := overtaken.get(name) or unread.get(name) or doubt:
+                        unread[name] = why
                 latest = not lines[name] and name not in unread
                 lines[name].append(_item(message, name, flows[message.source.id.root], latest=latest))
     items = [item for name in sorted(lines) for item in lines[name]]
@@ -138,6 +143,17 @@ def _sent_after(message: _Message, messages: Sequence[_Message]) -> int:
     return min((each.source.id.born for each in same if not _is_replay(each.source)), default=0)
 
 
+def _doubt(sent_after: int, receiver: str, removed: int, aborted: Sequence[SourceNode]) -> str | None:
+    """Why a message of which nothing is known may be later than one that was sent after that time."""
+    if sent_after < removed:
+        return "a job that has been deleted may have sent a later message with this key"
+    for source in aborted:
+        unknown = _unknown_keys(source)[receiver] if source.closed else not source.drained
+        if unknown and sent_after <= (source.finished or 2**62):
+            return "a job that was aborted may have sent records that it has yet to read"
+    return None
+
+
 def _compare(first: _Message, second: _Message) -> int:
     """Positions cannot tell after partitions are added or a topic is made anew, and the times then do."""
     if first.source is second.source and (first.position is None or second.position is None):
@@ -152,20 +168,24 @@ def _compare(first: _Message, second: _Message) -> int:
 
 
 def _unread(sources: Sequence[SourceNode], receivers: Collection[str]) -> dict[str, str]:
-    """A message's key is known once any receiver has begun it."""
     unknown, still_open = Counter[str](), set[str]()
     for source in sources:
         if source.status == "running" and not source.closed:
             still_open.update(_awaited(source, receivers))
         elif source.status == "running":
-            tallies = source.children.values()
-            begun = max((sum(counts.get(status, 0) for status in STATUSES) for counts in tallies), default=0)
-            unknown += Counter({name: counts.get(EXPECTED, 0) - begun for name, counts in source.children.items()})
+            unknown += _unknown_keys(source)
     found = dict.fromkeys(sorted(still_open), "a source is still publishing, and may send this key")
     return found | {
         name: f"it has yet to read up to {count:,} record{'s' * (count > 1)} of unknown keys"
         for name, count in unknown.items()
     }
+
+
+def _unknown_keys(source: SourceNode) -> Counter[str]:
+    """By receiver. A message's key is known once any receiver has begun it."""
+    tallies = source.children.values()
+    begun = max((sum(counts.get(status, 0) for status in STATUSES) for counts in tallies), default=0)
+    return +Counter({name: counts.get(EXPECTED, 0) - begun for name, counts in source.children.items()})
 
 
 def _item(message: _Message, receiver: str, flow: str, *, latest: bool) -> TrailItem:

@@ -111,9 +111,8 @@ def describe_topic(cluster: Cluster, topic: str) -> TopicInfo:
         if listing.errors:
             raise KafkaException(listing.errors[0])
         names = sorted(each.group_id for each in listing.valid if not each.group_id.startswith(cluster.name("")))
-        joined = read_members(
-            cluster, sorted({each.group_id for each in listing.valid if not is_empty(each)} & {*names})
-        )
+        occupied = {each.group_id for each in listing.valid if not is_empty(each)}
+        joined = read_members(cluster, [name for name in names if name in occupied])
 
         def reading(name: str) -> TopicGroup | None:
             members = joined.get(name, Members(0, set()))

@@ -1,4 +1,4 @@
-"""A record's trail after later jobs have been deleted."""
+"""A record's trail after later jobs have been deleted or aborted."""
 
 import itertools
 import json
@@ -48,7 +48,7 @@ async def delete(database, job):
 async def shown(database, key):
     found = await trail.read(database, PLATFORM, TrailQuery(channel="c", key=key), ["crm"], {})
     [item] = found.items
-    assert item.latest != ("deleted" in found.unread.get("crm", ""))
+    assert item.latest != ("crm" in found.unread)
     return int(item.root_id, 16), item.latest
 
 
@@ -81,3 +81,13 @@ async def test_a_tree_that_outlasts_the_retention_of_a_later_one_is_not_the_late
     await retention.remove_old_bookkeeping(database, Settings())
     assert await shown(database, "a") == (still_open.root, False)
     assert await database.fetchval("select array_agg(term) from anabranch.removed_messages") == [0]
+
+
+async def test_an_aborted_jobs_unread_messages_may_be_later_than_those_before_its_abort(database):
+    first, second = await publish(database, "a"), await publish(database, "b", unread=1)
+    async with database.transaction() as connection:
+        await operator_actions.abort(connection, [JobId(second.root)], "anna")
+    await search_index.index_sources(database)
+    assert [await shown(database, key) for key in "ab"] == [(first.root, False), (second.root, False)]
+    third = await publish(database, "a")
+    assert await shown(database, "a") == (third.root, True)

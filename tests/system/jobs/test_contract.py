@@ -79,7 +79,8 @@ async def test_a_failure_that_is_reported_over_http_keeps_its_own_copy_of_the_me
     reports = [finished(job.id, "ledger", 0, "error", message=forged), finished(job.id, "ledger", 7, "error")]
     await client.report(reports)
     await system.job_when(job.id, lambda job: job.status == "error")
-    await until(lambda: system.database.fetchval("select count(*) = 0 from anabranch.copies_due"))
+    copied = "select count(*) = 0 from anabranch.copies_due where root = $1"
+    await until(lambda: system.database.fetchval(copied, int(job.id, 16)))
 
     ends = [TopicPartition("shared.data.dropped-soon", number, OFFSET_END) for number in range(4)]
     team = KafkaTeam(system)
