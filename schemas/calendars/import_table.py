@@ -127,8 +127,9 @@ def _layout(rows: Sequence[TableRow]) -> tuple[TableRow, list[TableRow], list[in
     columns = [index for index in sorted(counts) if any(_written(_cell(row, index)) for row in body)]
     if _has_times(body, columns):
         return header, body, columns[:2]
+    columns.sort(key=lambda index: bool(_RANGE_END.fullmatch(_cell(header, index))))
     if len(columns) > 2 or (len(columns) == 2 and not _RANGE_END.fullmatch(_cell(header, columns[1]))):
-        numbers = " and ".join(str(index + 1) for index in columns[:5])
+        numbers = " and ".join(str(index + 1) for index in sorted(columns)[:5])
         raise InvalidError(f"the columns {numbers} have dates: keep one, or head a range `from` and `to`")
     return header, body, columns
 

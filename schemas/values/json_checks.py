@@ -24,5 +24,13 @@ def check_json(content: bytes, what: str, depth: int = JSON_DEPTH) -> Any:
     return parsed
 
 
+def is_json(content: bytes) -> bool:
+    try:
+        from_json(content, allow_inf_nan=False)
+    except ValueError:
+        return False
+    return True
+
+
 def _children(value: Any) -> Any:
     return value.values() if hasattr(value, "values") else value if hasattr(value, "append") else ()

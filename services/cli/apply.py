@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 import typer
 
 from ...schemas.errors import AnabranchError, InvalidError
-from .remote import AsJson, api, if_found, print_json, printable
+from .remote import AsJson, api, if_found, print_json, printable, read_text
 
 if TYPE_CHECKING:
     from ...schemas.apply_file import Entry
@@ -31,12 +31,8 @@ async def apply(
     """Set triggers, calendars, queues, ESB flows, channels, receivers and alerts from a file. The others stay."""
     from ...schemas.apply_file import read_manifest
 
-    try:
-        entries = read_manifest(file.read_text(encoding="utf-8-sig"), str(file))
-    except UnicodeDecodeError as error:
-        raise InvalidError(
-            f"{file} is not UTF-8 text ({error.reason} at byte {error.start}): save it as UTF-8"
-        ) from None
+    with file.open("rb") as opened:
+        entries = read_manifest(read_text(opened), str(file))
     await _check_names(entries, file)
     changes = [change for entry in entries if (change := await _compare(entry))]
     _show(changes, len(entries), as_json=as_json)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ...schemas.errors import ForbiddenError, InvalidError
-from .remote import AsJson, Text, api, first, group, print_json, print_table, printable
+from .remote import AsJson, Text, api, first, group, print_json, print_table, printable, read_text
 
 if TYPE_CHECKING:
     from ...schemas.jobs.models import JobInfo
@@ -98,16 +98,14 @@ async def retry(
     rerun: Annotated[bool, typer.Option("--rerun", help="Run its own code again, even if that did not fail.")] = False,
     failed_only: Annotated[bool, typer.Option("--failed-only", help="Refuse if it is not failed any more.")] = False,
     payload: Annotated[
-        typer.FileText | None,
-        typer.Option(
-            encoding="utf-8-sig", help="For a receiver subjob: a file with its mended payload, or - for input."
-        ),
+        typer.FileBinaryRead | None,
+        typer.Option(help="For a receiver subjob: a file with its mended payload, or - for input."),
     ] = None,
     wait: Wait = False,
     as_json: AsJson = False,
 ) -> None:
     """Run what failed in a job again."""
-    text = payload and payload.read()
+    text = read_text(payload) if payload else None
     job = await api().retry(job_id, force=force, rerun=rerun, failed_only=failed_only, text=text)
     if not as_json:
         refused = "".join(f" Refused {n}: {code}." for code, n in job.refused.items())

@@ -1,14 +1,12 @@
 """`anabranch pipelines`."""
 
-import sys
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Annotated, Any, Literal, cast
 
 import typer
 
 from ...schemas.errors import InvalidError, TooLargeError
-from .remote import AsJson, Text, api, first, given, group, print_json, print_table, printable
+from .remote import AsJson, Text, api, first, given, group, print_json, print_table, printable, read_text
 
 commands = group("Register tasks, and look after pipelines.")
 
@@ -44,7 +42,9 @@ async def show(name: str, as_json: AsJson = False) -> None:
 @commands.command()
 async def add(
     name: str,
-    file: Annotated[Path, typer.Argument(help='JSON Lines of {"id", "key", "params"}, or - for standard input.')],
+    file: Annotated[
+        typer.FileBinaryRead, typer.Argument(help='JSON Lines of {"id", "key", "params"}, or - for standard input.')
+    ],
     replace_by_key: Annotated[bool, typer.Option("--replace-by-key")] = False,
     portion: Annotated[int, typer.Option(help="Tasks per request.")] = 2000,
     as_json: AsJson = False,
@@ -56,10 +56,9 @@ async def add(
     from ...schemas.pipelines.models import NewTask, check_params_size
     from ...schemas.values.encoding import format_validation_error
 
-    try:
-        content = (sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()).decode("utf-8-sig").encode()
-    except (OSError, UnicodeDecodeError) as error:
-        raise InvalidError(f"cannot read {file} as UTF-8 text: {error}") from None
+    content = read_text(file).encode()
+    if content.lstrip().startswith(b"["):
+        raise InvalidError(f"nothing was added: {file.name} is an array: put each task on a line of its own")
     lines = {number: line for number, line in enumerate(content.splitlines(), 1) if line.strip()}
     for number, line in lines.items():
         try:
@@ -69,9 +68,9 @@ async def add(
             )
         except (ValueError, TooLargeError) as error:
             cause = format_validation_error(error) if isinstance(error, ValidationError) else error
-            raise InvalidError(printable(f"nothing was added: line {number} of {file}: {cause}")) from None
+            raise InvalidError(printable(f"nothing was added: line {number} of {file.name}: {cause}")) from None
     if not (tasks := lines.values()):
-        raise InvalidError(f"{file} has no tasks")
+        raise InvalidError(f"{file.name} has no tasks")
     done = await api().register_tasks(name, tasks, replace_by_key=replace_by_key, portion=portion)
     print_json(done) if as_json else print(
         f"{done.added} added, {done.duplicates} known already, {done.superseded} superseded."

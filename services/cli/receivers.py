@@ -17,6 +17,7 @@ from .remote import (
     parse_settings,
     print_fields,
     print_table,
+    read_text,
 )
 
 commands = group("Manage receivers, and replay messages to them.")
@@ -109,12 +110,12 @@ async def show_rejected(record_id: str, as_json: AsJson = False) -> None:
 async def replay_rejected(
     record_id: str,
     value: Annotated[
-        typer.FileText | None, typer.Option(encoding="utf-8-sig", help="A file with its mended value, or - for input.")
+        typer.FileBinaryRead | None, typer.Option(help="A file with its mended value, or - for input.")
     ] = None,
     header: Annotated[list[str] | None, typer.Option(help="NAME=VALUE, to add or replace; may be repeated.")] = None,
 ) -> None:
     """Put a rejected record back on its topic."""
-    mending: dict[str, Any] = given(value=value and value.read(), headers=parse_settings(header or ()))
+    mending: dict[str, Any] = given(value=value and read_text(value), headers=parse_settings(header or ()))
     await api().replay_rejected(record_id, **mending)
 
 

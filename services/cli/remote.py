@@ -6,11 +6,11 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO, TypeVar
 
 import typer
 
-from ...schemas.errors import NotFoundError
+from ...schemas.errors import InvalidError, NotFoundError
 
 if TYPE_CHECKING:
     from ...sdk.client import Client
@@ -79,6 +79,14 @@ async def first(items: AsyncIterator[Any], limit: int) -> list[Any]:
 def printable(text: object) -> str:
     """Users' text, with nothing in it that a terminal would act on."""
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(text))
+
+
+def read_text(file: BinaryIO) -> str:
+    try:
+        return file.read().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        cause = f"{error.reason} at byte {error.start}"
+        raise InvalidError(f"{printable(file.name)} is not UTF-8 text ({cause}): save it as UTF-8") from None
 
 
 def with_flags(error: Exception, options: Iterable[str]) -> str:

@@ -3,6 +3,7 @@
 from ...schemas.errors import InvalidError
 from ...schemas.jobs.ids import JobId
 from ...schemas.jobs.models import JobInfo
+from ...schemas.values import json_checks
 from ...store.registry import channels
 from ...streams.payloads.formats import as_json
 from ..platform import Platform
@@ -23,8 +24,12 @@ async def decoded(platform: Platform, job: JobInfo, payload: bytes | None) -> by
 async def encoded(platform: Platform, job: JobInfo, payload: bytes, *, is_json: bool) -> bytes:
     """An operator's mended payload in the channel's format. Raises InvalidError if it does not fit."""
     channel = await channels.find(platform.database, job.channel or "")
-    if channel is None or channel.format in ("json", "bytes") or (channel.format == "text" and not is_json):
+    if channel is None or channel.format in ("bytes", "json" if is_json else "text"):
         return payload
     message = await read_message(platform, channel.name, JobId.parse(job.id))
+    original = message.content.value if message else None
+    # A channel of the default format may also carry other bytes.
+    if channel.format == "json" and original is not None and json_checks.is_json(original):
+        json_checks.check_json(payload, "the original payload is JSON, and the mended one")
     topic = channel.topic or platform.cluster.data(channel.name)
-    return await platform.formats.mend(channel.format, topic, message.content.value if message else None, payload)
+    return await platform.formats.mend(channel.format, topic, original, payload)

@@ -80,7 +80,7 @@ async def _count_new(queue: str, resources: list["FileResource"]) -> int:
     references = {each.reference for each in resources if each.reference}
     new = sum(not each.reference for each in resources)
     await api().resource_page(queue, limit=1)  # Refuses an unknown queue.
-    for lines in portions((exact_json({"value": 0, "reference": each}) for each in references), 10_000):
+    for lines in filter(None, portions((exact_json({"value": 0, "reference": each}) for each in references), 10_000)):
         new += (await api().import_resources(queue, b"\n".join(lines), lines=True, dry_run=True)).added
     return new
 

@@ -128,3 +128,15 @@ async def test_a_new_worker_goes_on_dropping_where_an_earlier_one_began_before_t
     await bare.start("rollup")
     await until(lambda: len(bare.ledger(job.id)) == 2)
     assert [entry["seq"] for entry in bare.ledger(job.id)] == [0, 1]
+
+
+async def test_a_mended_payload_that_is_no_longer_json_or_not_utf_8_is_refused(system, client, tmp_path):
+    job = await system.run("publish", messages=[{"crm": {"refuse": "no"}}])
+    [failed] = await system.jobs(root_id=job.id, kind="receiver", status="error")
+    for text in "", '{"name": "Ben",}':
+        with pytest.raises(AnabranchError, match="the mended one is not JSON"):
+            await client.retry(failed.id, text=text)
+    (file := tmp_path / "ben.json").write_text("{}", encoding="utf-16")
+    status, _, errors = await system.command("jobs", "retry", failed.id, "--payload", str(file))
+    assert (status, errors.endswith("save it as UTF-8\n")) == (1, True)
+    assert await client.job(failed.id) == failed

@@ -72,3 +72,9 @@ async def test_a_preview_says_what_a_file_would_add_and_adds_nothing(system, cli
     assert (shown.added, shown.duplicates, len(shown.unused), await counts(client, queue)) == (2, 2, 2, {"new": 1})
     assert await client.import_resources(queue, file.read_bytes(), skip_totals=True) == shown
     assert [each.value async for each in client.resources(queue)] == [1, {"Betrag": "20,00"}, {"Betrag": "1,00"}]
+
+
+async def test_a_file_without_references_has_a_preview(system, client, tmp_path):
+    (file := tmp_path / "invoices.csv").write_text("payee,amount\nAnna,10\nBen,25\n")
+    _, output, errors = await system.command("queues", "add", await new_queue(client), str(file), "--dry-run")
+    assert "Would add 2; 0 had" in output, errors

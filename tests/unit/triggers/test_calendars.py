@@ -214,3 +214,7 @@ def test_only_a_whole_years_dates_end_the_warning_that_it_is_unknown():
     assert "none is known for 2040" in warning("2040-01-02")
     fixed = [*(f"01-0{day}" for day in range(1, 9)), "02-23", "03-08", "05-01", "05-09", "06-12", "11-04"]
     assert warning(*(f"2040-{day}" for day in fixed)) is None
+
+
+def test_a_ranges_columns_may_come_in_either_order():
+    assert read("to,from\n2026-01-07,2026-01-05\n") == ("01-05 01-06 01-07", "")
