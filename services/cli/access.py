@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from .remote import AsJson, api, first, group, print_json, print_table
+from .remote import AsJson, api, first, group, if_found, print_json, print_table
 
 users, tokens = group("Manage users."), group("Manage API tokens.")
 
@@ -26,10 +26,12 @@ async def show_user(name: str, as_json: AsJson = False) -> None:
 async def set_user(
     name: str,
     role: Annotated[str, typer.Option(help="admin, operator, viewer or integration.")],
-    department: Annotated[list[str] | None, typer.Option(help="May be repeated. [default: default]")] = None,
+    department: Annotated[list[str] | None, typer.Option(help="May be repeated. [default: as before]")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Create or change a user."""
+    if not department and (known := await if_found(api().user(name))):
+        department = known.departments
     spec: dict[str, Any] = {"role": role} | ({"departments": department} if department else {})
     print_table([await api().put_user(name, **spec)], ["name", "role", "departments"], as_json=as_json)
 

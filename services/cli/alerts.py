@@ -30,6 +30,8 @@ async def set_alert(name: str, settings: Settings, as_json: AsJson = False) -> N
     present = known.model_dump(mode="json", include=set(AlertSpec.model_fields)) if known else {}
     if wanted.get("flow") and wanted["flow"] != present.get("flow"):  # It takes the new flow's department.
         present.pop("department", None)
+    if "silence" not in (wanted.get("on") or ["silence"]):
+        present.pop("silence", None)
     print_fields(await api().put_alert(name, **present | wanted), as_json=as_json)
 
 

@@ -1,5 +1,6 @@
 """`anabranch jobs`."""
 
+import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -11,6 +12,8 @@ if TYPE_CHECKING:
     from ...schemas.jobs.models import JobInfo
 
 commands = group("Start, follow and mend jobs.")
+
+_EXPLAIN_SECONDS = 2
 
 Wait = Annotated[bool, typer.Option("--wait", help="Show progress until it ends, and exit 1 unless it ends well.")]
 
@@ -175,7 +178,11 @@ async def show_job(job_id: str, *, wait: bool, as_json: bool) -> None:
                 live.update(await draw(api(), job))
                 job = await api().job(job_id, wait=0.5)
     elif wait:
-        job = await api().wait(job_id)
+        told = set[str]()
+        while not (job := await api().job(job_id, wait=_EXPLAIN_SECONDS)).final:
+            for cause in sorted(set(job.causes) - told):
+                print(f"Still waiting: {printable(cause)}", file=sys.stderr, flush=True)
+            told.update(job.causes)
     print_json(job) if as_json else console.print(await draw(api(), job))
     if wait and job.status not in ("done", "skipped"):
         raise typer.Exit(1)

@@ -1,6 +1,7 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
 import os
+import re
 import shlex
 import signal
 import socket
@@ -59,6 +60,9 @@ cli.add_typer(versions.departments, name="departments")
 cli.add_typer(access.users, name="users")
 cli.add_typer(access.tokens, name="tokens")
 cli.command()(access.audit)
+
+_PART_OF_REQUEST = re.compile(r"(?:^|(?<=; ))(?:body|query)(?:\.|: )")
+"""It says where a field stands in an HTTP request, which a command's user never sees."""
 
 APP_HELP = "The app, as `module:name` or `file.py`."
 Port = Annotated[int, typer.Option(min=0, max=65535, help="The API's port.")]
@@ -207,7 +211,7 @@ def main() -> None:
     try:
         cli(prog_name="anabranch")
     except AnabranchError as error:
-        sys.exit(f"anabranch: {error}")
+        sys.exit(f"anabranch: {_PART_OF_REQUEST.sub('', str(error))}")
 
 
 if __name__ == "__main__":
