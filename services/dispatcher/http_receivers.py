@@ -6,11 +6,10 @@ from http import HTTPStatus
 from typing import Any
 from urllib.parse import quote
 
-from pydantic_core import from_json
-
 from ...schemas.errors import PermanentError, Unavailable
 from ...schemas.kafka.records import Headers
 from ...schemas.values.encoding import encode
+from ...schemas.values.json_checks import is_json
 from ...sdk.handlers.signatures import parser_for
 from ...sdk.jobs.context import Message
 from ...store.registry.receivers import Registration
@@ -38,7 +37,7 @@ def handling(calls: Calls, known: Registration) -> Handling | None:
 
 async def _post(calls: Calls, known: Registration, message: Message[Any]) -> None:
     body = _payload(known, message)
-    kind = "application/json" if _is_json(body) else "application/octet-stream"
+    kind = "application/json" if is_json(body) else "application/octet-stream"
     kind = "text/plain; charset=utf-8" if known.format == "text" else kind
     headers = {
         "Content-Type": kind,
@@ -59,7 +58,7 @@ async def _post_batch(calls: Calls, known: Registration, messages: list[Message[
     body = b"[%b]" % b",".join([_item(known, message) for message in messages])
     reply = await calls.post_repeatable(known.spec, body, {"Content-Type": "application/json"})
     if reply.status == HTTPStatus.MULTI_STATUS:  # Some of them may have failed.
-        raise CallError(str(reply))
+        raise CallError(f"{reply} (a 207 counts as a failure: answer 200 once every message is taken)")
     _check(reply)
 
 
@@ -70,7 +69,7 @@ def _item(known: Registration, message: Message[Any]) -> bytes:
     payload = _payload(known, message)
     if message.raw is None:
         return encode(about | {"tombstone": True})
-    if known.format in ("json", "registry") and _is_json(payload):
+    if known.format in ("json", "registry") and is_json(payload):
         return b'%b,"data":%b}' % (encode(about)[:-1], payload)
     try:
         return encode(about | {"text": payload.decode()})
@@ -104,11 +103,3 @@ def _record_headers(given: Headers) -> dict[str, str]:
         room -= len(field) + len(value)
         headers[field] = f"{headers[field]},{value}" if field in headers else value
     return headers | {"Anabranch-Headers-Omitted": str(omitted)} if omitted else headers
-
-
-def _is_json(payload: bytes) -> bool:
-    try:
-        from_json(payload, allow_inf_nan=False)
-    except ValueError:
-        return False
-    return True
