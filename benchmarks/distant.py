@@ -17,7 +17,7 @@ from anabranch.sdk import Client
 from anabranch.services.local.deployment import SERVICES, Deployment, deploy
 from anabranch.services.local.processes import free_ports
 
-APP = str(Path(__file__).with_name("realistic_app.py"))
+APP = str(Path(__file__).with_name("apps") / "realistic_app.py")
 
 
 def relay(port: int, to: int, delay: Synchronized, requests: Synchronized, listening: Event) -> None:

@@ -115,7 +115,7 @@ def main() -> None:
     )
     parser.add_argument("--line", type=int, default=100_000, help="How many jobs then wait behind one key.")
     options = parser.parse_args()
-    with deploy(None, str(Path(__file__).with_name("features_app.py")), quiet=True) as deployment:
+    with deploy(None, str(Path(__file__).with_name("apps") / "features_app.py"), quiet=True) as deployment:
         uvloop.run(run(deployment, options.jobs, options.line))
 
 

@@ -9,10 +9,10 @@ import time
 import uuid
 
 import asyncpg
+from apps.workload import RECEIVERS, payload
 from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 from pydantic_core import from_json, to_json
-from workload import RECEIVERS, payload
 
 PARTITIONS = 4
 TABLE = "create table floor (receiver int, seq int, started float8, ended float8, primary key (receiver, seq))"

@@ -12,8 +12,8 @@ import aiohttp
 import ours
 import uvloop
 from aiohttp import web
+from apps.workload import payload
 from pydantic_core import from_json, to_json
-from workload import payload
 
 from anabranch.sdk import Client
 from anabranch.services.local.deployment import Deployment, deploy
@@ -71,7 +71,7 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=20_000, help="messages in each of three rounds")
     size, [port] = parser.parse_args().size, free_ports(0)
     multiprocessing.Process(target=serve, args=[port], daemon=True).start()
-    with deploy(None, str(Path(__file__).with_name("fan_out_app.py")), quiet=True) as deployment:
+    with deploy(None, str(Path(__file__).with_name("apps") / "fan_out_app.py"), quiet=True) as deployment:
         uvloop.run(compare(deployment, f"http://127.0.0.1:{port}/", size))
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import asyncpg
 import ours
 import uvloop
+from apps.workload import RECEIVERS, payload
 from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 from pydantic_core import to_json
-from workload import RECEIVERS, payload
 
 from anabranch.sdk import Client
 from anabranch.services.local.deployment import deploy
@@ -85,7 +85,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--subjobs", type=int, default=1_500_000, help="A multiple of 3,000.")
     subjobs = parser.parse_args().subjobs
-    with deploy(None, str(Path(__file__).with_name("fan_out_app.py")), quiet=True) as deployment:
+    with deploy(None, str(Path(__file__).with_name("apps") / "fan_out_app.py"), quiet=True) as deployment:
         uvloop.run(measure(deployment.variables, subjobs))
 
 

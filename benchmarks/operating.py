@@ -123,7 +123,7 @@ def main() -> None:
     size = parser.parse_args().size
     with tempfile.TemporaryDirectory() as folder:
         os.environ["BENCHMARK_FOLDER"] = folder
-        with deploy(None, str(Path(__file__).with_name("operating_app.py"))) as deployment:
+        with deploy(None, str(Path(__file__).with_name("apps") / "operating_app.py")) as deployment:
             uvloop.run(measure(deployment, Path(folder), size))
 
 

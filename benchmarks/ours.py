@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 
 import asyncpg
-from workload import MESSAGES, RECEIVERS, SOURCES, SUBJOBS_PER_TREE
+from apps.workload import MESSAGES, RECEIVERS, SOURCES, SUBJOBS_PER_TREE
 
 from anabranch.sdk import Client
 from anabranch.store.jobs.search_index import UNINDEXED

@@ -6,9 +6,9 @@ import time
 
 import asyncpg
 import uvloop
+from apps.workload import payload
 from pgqueuer import AsyncpgDriver, Job, Queries, QueueManager
 from pydantic_core import to_json
-from workload import payload
 
 WORKERS, BATCH, ENQUEUE_BATCH = 2, 100, 1000
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import peer_pgqueuer
 import uvloop
-from pipeline_app import STEPS
-from workload import payload
+from apps.pipeline_app import STEPS
+from apps.workload import payload
 
 from anabranch.sdk import Client
 from anabranch.services.local.deployment import Deployment, deploy
@@ -57,7 +57,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=60_000, help="tasks per round")
     parser.add_argument("--rounds", type=int, default=3)
-    arguments, app = parser.parse_args(), str(Path(__file__).with_name("pipeline_app.py"))
+    arguments, app = parser.parse_args(), str(Path(__file__).with_name("apps") / "pipeline_app.py")
     with deploy(None, app, quiet=True) as deployment:
         deployment.wait_for(deployment.launch("second-worker", "worker", app, quiet=True))  # PgQueuer has two as well.
         uvloop.run(compare(deployment, arguments.size, arguments.rounds))

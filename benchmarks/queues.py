@@ -12,8 +12,8 @@ import asyncpg
 import costs
 import peer_pgqueuer
 import uvloop
+from apps.workload import payload
 from peer_pgqueuer import BATCH, ENQUEUE_BATCH, WORKERS
-from workload import payload
 
 from anabranch.sdk import Client, TimeoutExceededError
 from anabranch.services.local.deployment import Deployment, deploy

@@ -52,7 +52,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=300_000, help="our subjobs per round")
     parser.add_argument("--rounds", type=int, default=3)
-    arguments, app = parser.parse_args(), str(Path(__file__).with_name("realistic_app.py"))
+    arguments, app = parser.parse_args(), str(Path(__file__).with_name("apps") / "realistic_app.py")
     tree_peers.install()
     with deploy(None, app, quiet=True) as deployment:
         deployment.wait_for(deployment.launch("second-worker", "worker", app, quiet=True))  # FastStream has two too.

@@ -80,7 +80,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.peers:
         tree_peers.install()
-    app, waiting_app = (str(Path(__file__).with_name(f"{name}_app.py")) for name in ("fan_out", "waiting"))
+    app, waiting_app = (str(Path(__file__).with_name("apps") / f"{name}_app.py") for name in ("fan_out", "waiting"))
     with deploy(None, app, quiet=True) as deployment:
         for name, each in ("second-worker", app), ("waiting-worker", waiting_app):  # The peers have two as well.
             deployment.wait_for(deployment.launch(name, "worker", each, quiet=True))

@@ -70,7 +70,7 @@ async def measure(deployment: Deployment, size: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=3_000_000, help="subjobs in the largest tree")
-    with deploy(None, str(Path(__file__).with_name("fan_out_app.py")), quiet=True) as deployment:
+    with deploy(None, str(Path(__file__).with_name("apps") / "fan_out_app.py"), quiet=True) as deployment:
         uvloop.run(measure(deployment, parser.parse_args().size))
 
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import ours
 import uvloop
+from apps.workload import payload
 from confluent_kafka import Producer
 from pydantic_core import to_json
-from workload import payload
 
 from anabranch.sdk import Client
 from anabranch.services.local.deployment import COMMAND, Deployment, deploy
@@ -124,7 +124,7 @@ async def shapes(deployment: Deployment, size: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=10_000, help="messages in a small run")
-    with deploy(None, str(Path(__file__).with_name("variety_app.py")), quiet=True) as deployment:
+    with deploy(None, str(Path(__file__).with_name("apps") / "variety_app.py"), quiet=True) as deployment:
         uvloop.run(shapes(deployment, parser.parse_args().size))
 
 

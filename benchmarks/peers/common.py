@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-sys.path.append(str(Path(__file__).parent.parent))
+sys.path.append(str(Path(__file__).parent.parent / "apps"))
 
 from workload import MESSAGES, RECEIVERS, SOURCES, SUBJOBS_PER_TREE, payload
 
