@@ -15,6 +15,7 @@ from ...schemas.kafka.records import split_position
 from ...schemas.limits import KEY_CHARACTERS
 from ...schemas.values.encoding import SECOND
 from ..database import FRESH_PLANS, Database
+from ..maintenance import removed_messages
 from ..runs import replay_keys
 from .blocks import BUCKET, subjobs
 from .job_rows import read_leaf
@@ -100,10 +101,15 @@ async def find_overtaken(
 ) -> set[JobId]:
     """Those of the subjobs whose receiver has since taken up a later message with the same key.
 
-    With `queued_too`, a later message also counts while an operator's retry of it waits to begin.
+    With `queued_too`, a later message also counts while an operator's retry of it waits to begin. One whose
+    tree has been deleted counts for a retry, since nothing says any more whether it was handled.
     """
     latest = await _read_latest(database, channel, receiver, leaves, _BEGUN, queued_too)
-    return {leaf.id for leaf in leaves if any(each.follows(leaf) for each in latest[leaf.key])}
+    retried = {leaf.id: leaf.key for leaf in leaves if leaf.key is not None and leaf.id.source != REPLAY_SOURCE}
+    # Last, so that no deletion falls between the two.
+    removed = await removed_messages.until_by_key(database, channel, set(retried.values()))
+    overtaken = {job for job, key in retried.items() if removed.get(key, 0) > job.born}
+    return overtaken | {leaf.id for leaf in leaves if any(each.follows(leaf) for each in latest[leaf.key])}
 
 
 async def find_outdated(database: Database, channel: str, receiver: str, leaves: Sequence[Leaf]) -> set[JobId]:

@@ -1,9 +1,9 @@
-"""Remembers when deleted trees published, so that a record's trail does not take an older message for the latest.
+"""Remembers when deleted trees published, so that neither a trail nor a retry takes an older message for the latest.
 
 A mark is for one key of a channel, or for all of its keys. Whoever writes marks takes turns.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from ...schemas.jobs.replays import REPLAY_SOURCE
 from ..database import Connection, Database
@@ -43,6 +43,11 @@ _MERGE = f"""
 _UNTIL = """
     select max(until) from anabranch.removed_messages where channel = $1 and term in (0, anabranch.key_term($2))
 """
+_UNTIL_BY_KEY = """
+    select key, until from unnest($2::bytea[]) as key, lateral (
+        select until from anabranch.removed_messages where (channel, term) = ($1, anabranch.key_term(key)) offset 0
+    ) as mark
+"""
 
 
 async def note(connection: Connection, locked: Sequence[int], *, by_key: bool) -> None:
@@ -57,6 +62,11 @@ async def merge_old(database: Database, micros: int) -> int:
     async with database.transaction() as connection:
         await connection.execute(_LOCK)
         return await connection.fetchval(_MERGE, micros)
+
+
+async def until_by_key(database: Database, channel: str, keys: Collection[bytes]) -> dict[bytes, int]:
+    """For the keys that a deleted tree is known to have sent, a time by which it had done so."""
+    return {row[0]: row[1] for row in await database.fetch(_UNTIL_BY_KEY, channel, list(keys))} if keys else {}
 
 
 async def until(database: Database, channel: str, key: bytes | None) -> int:

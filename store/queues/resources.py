@@ -217,10 +217,19 @@ async def purge_finished(database: Database) -> int:
     return purged
 
 
-async def break_locks(database: Database, queue: StoredQueue, ids: Sequence[str]) -> list[str]:
-    """Returns those that had a lock."""
+async def break_locks(
+    database: Database, queue: StoredQueue, ids: Sequence[str], condition: Condition | None = None
+) -> list[str]:
+    """Returns those that had a lock. The condition must hold of each that exists."""
+    numbers, query = (
+        list(map(id_number, ids)),
+        "select updated from anabranch.resources where queue = $1 and id = any($2)",
+    )
     async with locked(database, queue.id, exclusive=True) as connection:
-        rows = await connection.fetch(_BREAK_LOCKS, queue.id, [id_number(each) for each in ids])
+        if condition:
+            for row in await connection.fetch(query, queue.id, numbers):
+                condition(resource_etag(row[0]))
+        rows = await connection.fetch(_BREAK_LOCKS, queue.id, numbers)
         await announce(connection, queue.id)
     return [str(number) for number in sorted(row[0] for row in rows)]
 

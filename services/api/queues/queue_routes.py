@@ -169,10 +169,11 @@ async def unlock(state: State, caller: Reporter, name: str, request: Release) ->
 
 
 @router.post("/queues/{name}/break-locks")
-async def break_locks(state: State, caller: Operator, name: str, request: BreakLocks) -> Changed:
-    """Lifts every take's locks from those resources."""
+async def break_locks(state: State, caller: Operator, http: Request, name: str, request: BreakLocks) -> Changed:
+    """Lifts every take's locks from those resources. `If-Match` may list their ETags."""
     queue = await open_queue(state.database, caller, name, "manage")
-    return Changed(await resources.break_locks(state.database, queue, request.ids))
+    condition = partial(conditions.check, http, "the resource")
+    return Changed(await resources.break_locks(state.database, queue, request.ids, condition))
 
 
 @router.post("/queues/{name}/resources", response_model=Added)

@@ -15,6 +15,9 @@ from anabranch.schemas.kafka.records import Content
 from anabranch.schemas.settings import Settings
 from anabranch.store.jobs import apply_events, operator_actions, search_index
 from anabranch.store.jobs.create import Start, start_together
+from anabranch.store.jobs.job_reads import read_rows
+from anabranch.store.jobs.job_rows import read_leaf
+from anabranch.store.jobs.later_messages import find_overtaken
 from anabranch.store.maintenance import retention
 from anabranch.store.monitoring import trail
 
@@ -61,6 +64,16 @@ async def test_a_deleted_later_message_leaves_none_of_its_key_as_the_latest(data
         await retention.Purge(database).step()
     third = await publish(database, "a")
     assert await shown(database, "a") == (third.root, True)
+
+
+async def test_a_retry_is_still_overtaken_once_the_later_tree_is_deleted(database):
+    earlier, first = await publish(database, "b"), await publish(database, "a", "b")
+    for job in earlier, await publish(database, "a"):
+        await delete(database, JobId(job.root))
+    while await retention.Purge(database).step():
+        pass
+    leaves = list(map(read_leaf, await read_rows(database, "receiver", [first, first._replace(seq=1)])))
+    assert (len(leaves), await find_overtaken(database, "c", "crm", leaves, queued_too=True)) == (2, {first})
 
 
 async def test_deleting_an_earlier_job_casts_no_doubt_and_one_with_unread_messages_does(database):

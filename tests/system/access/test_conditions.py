@@ -68,6 +68,22 @@ async def test_a_resource_that_was_paid_meanwhile_is_not_requeued(system, client
     assert histories == [[*began, ("processed", None)], [*began, ("set to new", "(admin)")]]
 
 
+async def test_the_locks_of_a_later_take_are_not_broken_from_an_old_page(system, client):
+    async def break_locks(etag):
+        body = {"ids": [seen.id]}
+        return (await system.call("POST", f"queues/{queue}/break-locks", headers={"If-Match": etag}, json=body))[0]
+
+    queue = await new_queue(client, 1)
+    first = await client.take_resources(queue, lock_write=True)
+    seen = await client.resource(queue, first.items[0].id)
+    await system.call("POST", f"queues/{queue}/give-back", json={"lease": first.lease})
+    await client.take_resources(queue, lock_write=True)
+    assert await break_locks(seen.etag) == 412
+    assert (present := await client.resource(queue, seen.id)).lock_write
+    assert await break_locks(present.etag) == 200
+    assert not (await client.resource(queue, seen.id)).lock_write
+
+
 async def test_the_audit_record_has_additions_sign_ins_and_names(system, client):
     name, queue = unique("clerk"), await new_queue(client)
     await client.put_user(name, role="operator")
