@@ -221,10 +221,8 @@ async def break_locks(
     database: Database, queue: StoredQueue, ids: Sequence[str], condition: Condition | None = None
 ) -> list[str]:
     """Returns those that had a lock. The condition must hold of each that exists."""
-    numbers, query = (
-        list(map(id_number, ids)),
-        "select updated from anabranch.resources where queue = $1 and id = any($2)",
-    )
+    numbers = [id_number(each) for each in ids]
+    query = "select updated from anabranch.resources where queue = $1 and id = any($2)"
     async with locked(database, queue.id, exclusive=True) as connection:
         if condition:
             for row in await connection.fetch(query, queue.id, numbers):
