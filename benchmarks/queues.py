@@ -45,7 +45,7 @@ async def work(queue: str, takers: int) -> None:
     async def drain() -> None:
         with contextlib.suppress(TimeoutExceededError):
             async with client.take(queue, count=BATCH) as take:
-                while take.items:
+                while list(take.items):
                     await take.finish_and_take()
 
     async with Client() as client:

@@ -171,7 +171,8 @@ class QueueCalls(LeaseCalls):
         """Takes resources for the length of an `async with` block, and keeps their lease alive meanwhile.
 
         It takes and fails as `take_resources` does. If the block raises or is cancelled, what it has read from
-        `take.items` and not finished is abandoned, as at the end of a lease. The rest is given back.
+        `take.items` and not finished is abandoned, as at the end of a lease. However the block ends, what it has not
+        read is given back.
         """
         taken = await self.take_resources(queue, timeout_ms=timeout_ms, idempotency_key=idempotency_key, **request)
         async with Take(self, queue, taken, timeout_ms, request).held() as take:

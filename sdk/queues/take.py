@@ -4,24 +4,27 @@ import asyncio
 import logging
 import time
 from collections import UserList
-from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
-from contextlib import asynccontextmanager, suppress
-from functools import cache
-from typing import Any, Self, SupportsIndex, TypeAlias, TypeVar, Unpack, overload
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager
+from functools import cache, wraps
+from typing import Any, Self, SupportsIndex, TypeAlias, TypeVar, Unpack, cast, overload
 from uuid import uuid4
 
 import msgspec
 
-from ...schemas.errors import AnabranchError, LeaseLostError, TimeoutExceededError
+from ...schemas.errors import AnabranchError, InvalidError, LeaseLostError, TimeoutExceededError
 from ...schemas.queues.models import FOR_EVER, Changed, Lease, Outcome, Resource, Taken
 from ...schemas.values.exact import read_number
 from ..options import TakeOptions
 from ..transport import Repeat, Transport
 
 Reply = TypeVar("Reply")
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 _WAIT_MS = 60_000
 """A longer wait is made of several requests, since proxies close a silent connection."""
+_LAST_REPLY_SECONDS = 5
+"""How long the end of a block waits for a reply that may bring resources, in order to give them back."""
 
 _decoder: Any = cache(msgspec.json.Decoder)
 log = logging.getLogger("anabranch")
@@ -146,6 +149,17 @@ class Items(UserList[Resource]):
         return self.copy()
 
 
+def _empties_items(method: Method) -> Method:
+    """At the call itself, so that a loop with a forgotten `await` ends, and does not work on the same items for ever."""
+
+    @wraps(method)
+    def call(take: "Take", *arguments: Any, **options: Any) -> Any:
+        take.items = Items()
+        return method(take, *arguments, **options)
+
+    return cast(Method, call)
+
+
 class Take:
     """The resources that `Client.take` holds for its block.
 
@@ -162,6 +176,9 @@ class Take:
 
     def __init__(self, client: LeaseCalls, queue: str, taken: Taken, timeout_ms: int, request: TakeOptions) -> None:
         self._client, self._queue, self._timeout_ms, self._request = client, queue, timeout_ms, request
+        self._asking: asyncio.Task[None] | None = None
+        self._waiting: asyncio.Task[None] | None = None
+        self._has_ended = False
         self._hold(taken)
 
     async def finish(
@@ -171,32 +188,37 @@ class Take:
 
         All are finished or none. Raises `LeaseLostError` if the take no longer holds one of them.
         """
+        if resources is None and self._asking:
+            self._refuse_unread()
         if ids := self._close(resources):
             # Their work is done, so they must not be given back even if this call fails.
             self._unconfirmed.update(ids)
             await self._client.finish_resources(self._queue, self.lease, ids, status=status, result=result)
             self._unconfirmed.difference_update(ids)
 
+    @_empties_items
     async def finish_and_take(self, *, status: Outcome = "processed", result: Any = None) -> None:
         """Finishes all that is left as `finish` does, and takes again as the block first did, in one request.
 
-        `items` and `lease` are then those of the new take. If its rule is not met in time, `items` is empty. Raises
-        `LeaseLostError`, and takes nothing, if the take no longer holds one of those to finish.
+        `items` is empty from the call on, until it and `lease` are those of the new take. It stays empty if the rule is
+        not met in time. Raises `LeaseLostError`, and takes nothing, if the take no longer holds one of those to finish.
+        Raises `InvalidError`, and changes nothing, if the block has not read one of them from `items`.
         """
-        taken = None
-        if ids := self._close(None):
-            self._unconfirmed.update(ids)
-            # It does not wait, so that the finish is confirmed at once.
-            body = {**self._request, "finish": _finish(self.lease, ids, status, result)}
-            with suppress(TimeoutExceededError):
-                taken = await self._client._post(Taken, self._queue, "take", body, uuid4().hex)  # pyright: ignore[reportPrivateUsage]
-            self._unconfirmed.difference_update(ids)
-        if not taken and (self._timeout_ms or not ids):
-            with suppress(TimeoutExceededError):
-                taken = await self._client.take_resources(self._queue, timeout_ms=self._timeout_ms, **self._request)
-        self._keeper.cancel()
-        self._hold(taken or Taken(None, self._lease_ms, None, []))
-        self._keeper = asyncio.create_task(self._keep_lease())
+        if self._has_ended:
+            raise InvalidError("this take's block has ended: `await` `finish_and_take` inside it")
+        if any(task and not task.done() for task in (self._asking, self._waiting)):
+            raise InvalidError("an earlier `finish_and_take` of this take has not returned yet")
+        self._refuse_unread()
+        self._unconfirmed.update(ids := self._close(None))
+        # It does not wait, so that the finish is confirmed at once. A cancellation must not lose its reply.
+        finish = {"finish": _finish(self.lease, ids, status, result)} if ids else {}
+        asking = self._client._post(Taken, self._queue, "take", {**self._request, **finish}, uuid4().hex)  # pyright: ignore[reportPrivateUsage]
+        self._asking = asyncio.create_task(self._hold_next(asking))
+        await asyncio.shield(self._asking)
+        if self._timeout_ms and not self.lease and not self._has_ended:
+            waiting = self._client.take_resources(self._queue, timeout_ms=self._timeout_ms, **self._request)
+            self._waiting = asyncio.create_task(self._hold_next(waiting))
+            await self._waiting
 
     async def give_back(self, resources: Resources | None = None) -> None:
         """Says that no work was done on them, so they are handed out again whatever the queue's `max_attempts`.
@@ -220,15 +242,42 @@ class Take:
         try:
             yield self
         except BaseException:
-            try:
-                await self._give_back(None, [each for each in self._open if each in self._items.read])
-            except AnabranchError as error:
-                log.warning("resources of %s were not given back, and wait for their lease: %s", self._queue, error)
+            await self._stop_taking()
+            await self._try_to_give_back(None, [each for each in self._open if each in self._items.read])
             raise
         else:
+            await self._stop_taking()
             await self._leave()
         finally:
             self._keeper.cancel()
+
+    async def _hold_next(self, taking: Awaitable[Taken]) -> None:
+        try:
+            taken = await taking
+        except TimeoutExceededError:
+            taken = Taken(None, self._lease_ms, None, [])
+        self._keeper.cancel()
+        self._hold(taken)
+        self._keeper = asyncio.create_task(self._keep_lease())
+
+    async def _stop_taking(self) -> None:
+        """A `finish_and_take` may still be under way, after a cancellation or a plain client's Ctrl-C."""
+        self._has_ended = True
+        if self._waiting:
+            self._waiting.cancel()
+        if self._asking and not self._asking.done():
+            try:
+                await asyncio.wait([self._asking], timeout=_LAST_REPLY_SECONDS)
+            finally:
+                self._asking.cancel()
+
+    def _refuse_unread(self) -> None:
+        if unread := self._open.keys() - self._items.read:
+            self.items = self._items
+            raise InvalidError(
+                f"{len(unread)} of the take's resources have not been read from `take.items`, so they cannot be "
+                "finished: work on them first, or give them back"
+            )
 
     def _hold(self, taken: Taken) -> None:
         self.items = self._items = Items(taken.items)
@@ -242,12 +291,19 @@ class Take:
             named = None if resources is None and not self._unconfirmed else ids
             await self._client.give_back_resources(self._queue, self.lease, named, begun=begun)
 
+    async def _try_to_give_back(self, resources: Resources | None, begun: list[str]) -> None:
+        try:
+            await self._give_back(resources, begun)
+        except AnabranchError as error:
+            log.warning("resources of %s were not given back, and wait for their lease: %s", self._queue, error)
+
     async def _leave(self) -> None:
-        # Nobody can tell whether their work was done, so they are neither finished nor handed out again.
-        if working := [each.id for each in self._open.values() if each.status == "in_progress"]:
-            log.warning("%d resources of %s were not finished, and wait for their lease", len(working), self._queue)
-        else:
-            await self.give_back()
+        if not (working := {each.id for each in self._open.values() if each.status == "in_progress"}):
+            return await self.give_back()
+        # Nobody can tell whether the work on these was done, so they are neither finished nor handed out again.
+        if begun := working & self._items.read:
+            log.warning("%d resources of %s were not finished, and wait for their lease", len(begun), self._queue)
+        await self._try_to_give_back(self._open.keys() - begun if begun else None, [])
 
     def _close(self, resources: Resources | None) -> list[str]:
         ids = ids_of(self._open if resources is None else resources) or []

@@ -212,8 +212,8 @@ async def test_a_block_that_ends_lifts_its_locks_but_decides_nothing_about_unfin
     queue = await new_queue(client, 2)
     async with client.take(queue, rule="all", set_status=None, lock_write=True):
         assert (await client.queue(queue)).available == 0
-    async with client.take(queue):
-        pass
+    async with client.take(queue) as take:
+        assert values(take) == [0]
     async with client.take(queue, count=0) as take:
         assert take.items == []
     assert await statuses(client, queue) == ["in_progress", "new"]
