@@ -706,7 +706,8 @@ class BlockingClient:
         """Takes resources for the length of an `async with` block, and keeps their lease alive meanwhile.
 
         It takes and fails as `take_resources` does. If the block raises or is cancelled, what it has read from
-        `take.items` and not finished is abandoned, as at the end of a lease. The rest is given back.
+        `take.items` and not finished is abandoned, as at the end of a lease. However the block ends, what it has not
+        read is given back.
         """
         ...
 
@@ -953,8 +954,9 @@ class BlockingTake:
     def finish_and_take(self, *, status: Outcome='processed', result: Any=None) -> None:
         """Finishes all that is left as `finish` does, and takes again as the block first did, in one request.
 
-        `items` and `lease` are then those of the new take. If its rule is not met in time, `items` is empty. Raises
-        `LeaseLostError`, and takes nothing, if the take no longer holds one of those to finish.
+        `items` is empty from the call on, until it and `lease` are those of the new take. It stays empty if the rule is
+        not met in time. Raises `LeaseLostError`, and takes nothing, if the take no longer holds one of those to finish.
+        Raises `InvalidError`, and changes nothing, if the block has not read one of them from `items`.
         """
         ...
 

@@ -150,7 +150,7 @@ class Items(UserList[Resource]):
 
 
 def _empties_items(method: Method) -> Method:
-    """At the call itself, so that a loop with a forgotten `await` ends, and does not work on the same items for ever."""
+    """At the call itself, so that a loop with a forgotten `await` ends instead of repeating its work for ever."""
 
     @wraps(method)
     def call(take: "Take", *arguments: Any, **options: Any) -> Any:
@@ -299,7 +299,8 @@ class Take:
 
     async def _leave(self) -> None:
         if not (working := {each.id for each in self._open.values() if each.status == "in_progress"}):
-            return await self.give_back()
+            await self.give_back()
+            return
         # Nobody can tell whether the work on these was done, so they are neither finished nor handed out again.
         if begun := working & self._items.read:
             log.warning("%d resources of %s were not finished, and wait for their lease", len(begun), self._queue)
