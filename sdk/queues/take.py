@@ -160,6 +160,22 @@ def _empties_items(method: Method) -> Method:
     return cast(Method, call)
 
 
+def _noted(method: Method) -> Method:
+    """Notes a call until it is awaited. It keeps no reference, so Python still warns at once of one that is dropped."""
+
+    @wraps(method)
+    async def begin(take: "Take", *arguments: Any, **options: Any) -> None:
+        take._not_awaited.remove(method.__name__)  # pyright: ignore[reportPrivateUsage]
+        await method(take, *arguments, **options)
+
+    @wraps(method)
+    def call(take: "Take", *arguments: Any, **options: Any) -> Any:
+        take._not_awaited.append(method.__name__)  # pyright: ignore[reportPrivateUsage]
+        return begin(take, *arguments, **options)
+
+    return cast(Method, call)
+
+
 class Take:
     """The resources that `Client.take` holds for its block.
 
@@ -178,9 +194,11 @@ class Take:
         self._client, self._queue, self._timeout_ms, self._request = client, queue, timeout_ms, request
         self._asking: asyncio.Task[None] | None = None
         self._waiting: asyncio.Task[None] | None = None
+        self._not_awaited: list[str] = []
         self._has_ended = False
         self._hold(taken)
 
+    @_noted
     async def finish(
         self, resources: Resources | None = None, *, status: Outcome = "processed", result: Any = None
     ) -> None:
@@ -188,8 +206,8 @@ class Take:
 
         All are finished or none. Raises `LeaseLostError` if the take no longer holds one of them.
         """
-        if resources is None and self._asking:
-            self._refuse_unread()
+        if resources is None:
+            self._check_the_rest(must_be_read=self._asking is not None)
         if ids := self._close(resources):
             # Their work is done, so they must not be given back even if this call fails.
             self._unconfirmed.update(ids)
@@ -208,7 +226,7 @@ class Take:
             raise InvalidError("this take's block has ended: `await` `finish_and_take` inside it")
         if any(task and not task.done() for task in (self._asking, self._waiting)):
             raise InvalidError("an earlier `finish_and_take` of this take has not returned yet")
-        self._refuse_unread()
+        self._check_the_rest(must_be_read=True)
         self._unconfirmed.update(ids := self._close(None))
         # It does not wait, so that the finish is confirmed at once. A cancellation must not lose its reply.
         finish = {"finish": _finish(self.lease, ids, status, result)} if ids else {}
@@ -220,6 +238,7 @@ class Take:
             self._waiting = asyncio.create_task(self._hold_next(waiting))
             await self._waiting
 
+    @_noted
     async def give_back(self, resources: Resources | None = None) -> None:
         """Says that no work was done on them, so they are handed out again whatever the queue's `max_attempts`.
 
@@ -271,13 +290,16 @@ class Take:
             finally:
                 self._asking.cancel()
 
-    def _refuse_unread(self) -> None:
-        if unread := self._open.keys() - self._items.read:
-            self.items = self._items
-            raise InvalidError(
-                f"{len(unread)} of the take's resources have not been read from `take.items`, so they cannot be "
-                "finished: work on them first, or give them back"
-            )
+    def _check_the_rest(self, *, must_be_read: bool) -> None:
+        """Refuses to finish all that is left, if that would cover a resource that the block cannot have meant."""
+        if self._not_awaited and self._open:
+            problem = f"`take.{self._not_awaited[0]}` was called without `await`"
+        elif must_be_read and (unread := self._open.keys() - self._items.read):
+            problem = f"{len(unread)} of them have not been read from `take.items`"
+        else:
+            return
+        self.items = self._items
+        raise InvalidError(f"the rest of the take's resources cannot be finished: {problem}")
 
     def _hold(self, taken: Taken) -> None:
         self.items = self._items = Items(taken.items)

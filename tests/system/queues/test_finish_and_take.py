@@ -201,3 +201,15 @@ async def test_a_turn_that_waits_shows_no_old_resources_and_ends_with_its_block(
         await until(finished)
         assert not take.items
     await until(turn.done)
+
+
+@pytest.mark.parametrize(("forget", "then"), [("give_back", "finish_and_take"), ("finish", "finish")])
+async def test_a_resource_whose_own_call_was_not_awaited_is_not_finished_with_the_rest(client, forget, then):
+    queue = await new_queue(client, 2)
+    async with client.take(queue, count=2) as take:
+        disputed, _ = take.items
+        with pytest.warns(RuntimeWarning, match=f"Take.{forget}' was never awaited"):  # A worker goes by this.
+            getattr(take, forget)(disputed)
+        with pytest.raises(InvalidError, match=f"`take.{forget}` was called without `await`"):
+            await getattr(take, then)()
+    assert await statuses(client, queue) == ["in_progress"] * 2
