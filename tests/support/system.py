@@ -123,9 +123,10 @@ class System:
         return [job async for job in self.client.jobs(**filters)]
 
     def ledger(self, root=None):
-        """What the test apps' handlers noted, in order."""
+        """What the test apps' handlers noted, in order. A kill can cut a write short, and that line lacks its end."""
         file = self.folder / "ledger"
-        entries = [json.loads(line) for line in file.read_text().split("\n")[:-1]] if file.exists() else []
+        lines = file.read_text().split("\n") if file.exists() else []
+        entries = [json.loads(line[:-1]) for line in lines if line.endswith("};")]
         return [entry for entry in entries if root in (None, entry["root"])]
 
     def open_gate(self, name):

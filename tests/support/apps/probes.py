@@ -10,7 +10,7 @@ LEDGER = os.open(FOLDER / "ledger", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 
 
 def write(**entry):
-    os.write(LEDGER, json.dumps(entry | {"pid": os.getpid()}).encode() + b"\n")
+    os.write(LEDGER, b"\n%b;" % json.dumps(entry | {"pid": os.getpid()}).encode())
 
 
 def note(receiver, message, **more):
