@@ -6,7 +6,7 @@ Others, such as a connection pool's, may rightly outlive the call that started t
 import asyncio
 import gc
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import ContextVar
@@ -17,6 +17,7 @@ from types import CoroutineType, FunctionType, MethodType, ModuleType
 from typing import Any, TypeAlias, cast
 
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes})
+_CALLABLES = frozenset[type]({CoroutineType, FunctionType, MethodType, partial})
 _MOST_PARTS = 32
 _MOST_WRAPPERS = 4
 
@@ -158,7 +159,7 @@ def _follow(future: Any, work: ThreadWork) -> ThreadWork:
 
 
 def _owners(values: Iterable[Any]) -> list[Tasks]:
-    within = [value for value in _within_reach(values, _MOST_WRAPPERS) if type(value) not in _PLAIN]
+    within = _within_reach(values, _MOST_WRAPPERS)
     handles: list[Handle] = [value for value in within if issubclass(type(cast(object, value)), Handle)]
     if within and (messages := in_hand.get()):
         # Python shares these between unrelated uses, so having one shows nothing.
@@ -172,19 +173,21 @@ def _as_list(messages: Any) -> list[Any]:
     return cast(list[Any], messages) if type(messages) is list else [messages]
 
 
-def _within_reach(values: Iterable[Any], wrappers: int) -> Iterator[Any]:
+def _within_reach(values: Iterable[Any], wrappers: int) -> list[Any]:
     """The values, what their callables are bound to, and what lies directly inside their objects and containers.
 
     It looks no deeper, since an object that all calls share may well keep a collection of their messages.
     """
+    found: list[Any] = []
     for value in values:
         if (kind := type(cast(object, value))) in _PLAIN or issubclass(kind, (type, ModuleType)):
             continue
-        if kind in (CoroutineType, FunctionType, MethodType, partial):
-            yield from _within_reach(_bound_to(value), wrappers - 1) if wrappers else ()
+        if kind in _CALLABLES:
+            found += _within_reach(_bound_to(value), wrappers - 1) if wrappers else ()
         else:
-            yield value
-            yield from () if issubclass(kind, Handle) else _parts(value)
+            found.append(value)
+            found += () if issubclass(kind, Handle) else [part for part in _parts(value) if type(part) not in _PLAIN]
+    return found
 
 
 def _bound_to(call: Any) -> list[Any]:

@@ -6,15 +6,10 @@ from typing import Any, Literal, NamedTuple
 from pydantic_core import from_json
 
 from ..kafka.events import (
-    JobFinished,
-    ReceiverBatch,
     ReceiverFinished,
-    ReceiverStarted,
     ScenarioEnd,
-    SourceCheckpoint,
     SourceClosed,
     SourceCount,
-    SourceOpened,
     TreeEvent,
 )
 from ..kafka.records import Content
@@ -112,28 +107,29 @@ def scenario_outcome(end: ScenarioEnd, run: int = 0, attempt: int = 1) -> Outcom
 
 
 def to_report(event: TreeEvent, timestamp: int, default_receivers: Callable[[RootRef, str], list[str]]) -> Report:
+    """It goes by `type`, since `isinstance` is slow on a pydantic model."""
     root, at = parse_root(event.root), timestamp if event.at is None else event.at
-    if isinstance(event, JobFinished):
+    if event.type == "job.finished":
         return RootReport(root, scenario_outcome(event, event.run, event.attempt), at, event.started)
     place = locate(event.root, event.source)
-    if isinstance(event, ReceiverBatch):
+    if event.type == "receiver.batch":
         details = {seq: b'{"metadata":{"skipped":%b}}' % encode(reason) for seq, reason in event.reasons}
         details |= {seq: b'{"result":%b}' % encode_result(result) for seq, result in event.results}
         outcome = Outcome(event.run, event.attempt, event.status)
         return SettledReport(root, place, event.receiver, outcome, event.done, details)
-    if isinstance(event, SourceOpened):
+    if event.type == "source.opened":
         return SourceReport(root, place, event.channel, Outcome(event.run, event.attempt, "running"), at, at)
-    if isinstance(event, SourceCheckpoint):
+    if event.type == "source.checkpoint":
         detail = _for_whom(event, default_receivers) | {"checkpointed": event.messages}
         outcome = Outcome(event.run, event.attempt, "running", event.messages, detail)
         return SourceReport(root, place, event.channel, outcome, at, cursor=encode(event.cursor))
-    if isinstance(event, SourceClosed):
+    if event.type == "source.closed":
         detail = (_detail(event) or {}) | _for_whom(event, default_receivers)
         if unsent := sorted({seq for seq in event.unsent if seq < event.messages}):
             detail["unsent"] = unsent
         outcome = Outcome(event.run, event.attempt, event.status, event.messages, detail)
         return SourceReport(root, place, event.channel, outcome, at, event.started)
-    if isinstance(event, ReceiverStarted):
+    if event.type == "receiver.started":
         outcome, started, message = Outcome(event.run, event.attempt, "running"), at, None
     else:
         detail = (_detail(event) or {}) | {"dropped": True} if event.dropped else _detail(event)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import msgspec
 from pydantic_core import from_json, to_json
 
 from ..jobs.fold import Folded, Forest
@@ -29,6 +30,7 @@ def pack_changes(forest: Forest, folded: Folded) -> bytes | None:
 
 
 _FIELDS = "job_id", "root_id", "parent_id", "kind", "flow", "name", "status", "previous", "version", "at"
+_encode = msgspec.json.Encoder().encode
 
 
 def unpack_changes(packed: bytes) -> Iterator[tuple[bytes, list[bytes]]]:
@@ -38,7 +40,7 @@ def unpack_changes(packed: bytes) -> Iterator[tuple[bytes, list[bytes]]]:
         root, status = source.partition("-")[0], stated[0] if stated else "done"  # 0.1.0 packed no other status.
         # No name can hold a percent sign, so the record serves as a format.
         values = f"{source}-%d-{receiver}", root, source, "receiver", flow, receiver, status, None, 1, at
-        template = to_json(dict(zip(_FIELDS, values, strict=True)))
+        template = _encode(dict(zip(_FIELDS, values, strict=True)))
         yield root.encode(), [template % seq for seq in seqs]
     for values in others:
-        yield values[1].encode(), [to_json(dict(zip(_FIELDS, (*values, at), strict=True)))]
+        yield values[1].encode(), [_encode(dict(zip(_FIELDS, (*values, at), strict=True)))]

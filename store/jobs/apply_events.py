@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...schemas.jobs.fold import Forest
 from ...schemas.jobs.ids import RootRef, parse_root
 from ...schemas.jobs.reports import Report, to_report
-from ...schemas.kafka.events import Event, LogBatch, LogLine, SourceCount
+from ...schemas.kafka.events import Event, LogBatch, LogLine
 from ...schemas.kafka.records import Content, Rejection
 from ..database import KEPT_PLANS, Connection, Database
 from ..kafka import message_copies
@@ -93,7 +93,8 @@ async def _admit(
         event.channel
         for record in records
         for event in record.events
-        if isinstance(event, SourceCount) and event.receivers is None
+        if event.type == "source.closed" or event.type == "source.checkpoint"
+        if event.receivers is None
     }
     history = await receivers.history(connection, unnamed) if unnamed else []
 
@@ -108,10 +109,10 @@ async def _admit(
             # Only the platform creates roots, and only it begins their runs.
             if not (root := forest.roots.get(ref.id)) or ref.run > root.generation:
                 unknown.add(event.root)
-            elif isinstance(event, LogLine):
+            elif event.type == "log":
                 event.at, event.line = event.at or record.timestamp, index if event.line is None else event.line
                 lines.append(event)
-            elif isinstance(event, LogBatch):
+            elif event.type == "log.batch":
                 lines.append(event)
             else:
                 reports.append(to_report(event, record.timestamp, default_receivers))
