@@ -59,5 +59,5 @@ class NewsFeed(NotifyListener):
         super().__init__(database, _CHANNEL)
         self._receive = receive
 
-    def wake(self, *notification: object) -> None:
-        self._receive(msgspec.json.decode(str(notification[-1]), type=News) if notification else News())
+    def hear(self, payload: str) -> None:
+        self._receive(msgspec.json.decode(payload, type=News) if payload else News())
