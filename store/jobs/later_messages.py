@@ -101,14 +101,14 @@ async def find_overtaken(
 ) -> set[JobId]:
     """Those of the subjobs whose receiver has since taken up a later message with the same key.
 
-    With `queued_too`, a later message also counts while an operator's retry of it waits to begin. One whose
-    tree has been deleted counts for a retry, since nothing says any more whether it was handled.
+    With `queued_too`, a later message also counts while an operator's retry of it waits to begin. For a retry,
+    so does any that a deleted tree may have sent, since nothing says any more whether it was handled.
     """
     latest = await _read_latest(database, channel, receiver, leaves, _BEGUN, queued_too)
     retried = {leaf.id: leaf.key for leaf in leaves if leaf.key is not None and leaf.id.source != REPLAY_SOURCE}
     # Last, so that no deletion falls between the two.
-    removed = await removed_messages.until_by_key(database, channel, set(retried.values()))
-    overtaken = {job for job, key in retried.items() if removed.get(key, 0) > job.born}
+    removed = await removed_messages.until(database, channel, set(retried.values()))
+    overtaken = {job for job, key in retried.items() if removed[key] > job.born}
     return overtaken | {leaf.id for leaf in leaves if any(each.follows(leaf) for each in latest[leaf.key])}
 
 

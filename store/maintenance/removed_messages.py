@@ -41,12 +41,10 @@ _MERGE = f"""
     select count(*) from old
 """
 _UNTIL = """
-    select max(until) from anabranch.removed_messages where channel = $1 and term in (0, anabranch.key_term($2))
-"""
-_UNTIL_BY_KEY = """
-    select key, until from unnest($2::bytea[]) as key, lateral (
-        select until from anabranch.removed_messages where (channel, term) = ($1, anabranch.key_term(key)) offset 0
-    ) as mark
+    select key, (
+        select coalesce(max(until), 0) from anabranch.removed_messages
+        where channel = $1 and term in (0, anabranch.key_term(key))
+    ) from unnest($2::bytea[]) as key
 """
 
 
@@ -64,11 +62,6 @@ async def merge_old(database: Database, micros: int) -> int:
         return await connection.fetchval(_MERGE, micros)
 
 
-async def until_by_key(database: Database, channel: str, keys: Collection[bytes]) -> dict[bytes, int]:
-    """For the keys that a deleted tree is known to have sent, a time by which it had done so."""
-    return {row[0]: row[1] for row in await database.fetch(_UNTIL_BY_KEY, channel, list(keys))} if keys else {}
-
-
-async def until(database: Database, channel: str, key: bytes | None) -> int:
-    """No deleted tree sent a message with this key after this time."""
-    return await database.fetchval(_UNTIL, channel, key) or 0
+async def until(database: Database, channel: str, keys: Collection[bytes | None]) -> dict[bytes | None, int]:
+    """For each key, a time after which no deleted tree sent a message with it."""
+    return {row[0]: row[1] for row in await database.fetch(_UNTIL, channel, list(keys))} if keys else {}

@@ -95,7 +95,8 @@ async def read(
             if any(known.get(name, 0) <= (source.finished or 2**62) for name in _awaited(source, receivers))
         ]
     messages += await _messages(database, older, key)
-    removed = await removed_messages.until(database, query.channel, key)  # Last, so that no deletion falls between.
+    # Last, so that no deletion falls between.
+    removed = (await removed_messages.until(database, query.channel, [key]))[key]
     unread = {name: why for name, why in {**_unread(sources, receivers), **behind}.items() if why}
     lines, overtaken = defaultdict[str, list[TrailItem]](list), dict[str, str]()
     for message in sorted(messages, key=cmp_to_key(_compare), reverse=True):

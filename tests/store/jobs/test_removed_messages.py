@@ -66,14 +66,16 @@ async def test_a_deleted_later_message_leaves_none_of_its_key_as_the_latest(data
     assert await shown(database, "a") == (third.root, True)
 
 
-async def test_a_retry_is_still_overtaken_once_the_later_tree_is_deleted(database):
+@pytest.mark.parametrize("unread", [0, 1])
+async def test_a_retry_is_still_overtaken_once_the_later_tree_is_deleted(database, unread):
     earlier, first = await publish(database, "b"), await publish(database, "a", "b")
-    for job in earlier, await publish(database, "a"):
+    for job in earlier, await publish(database, "a", unread=unread):
         await delete(database, JobId(job.root))
     while await retention.Purge(database).step():
         pass
     leaves = list(map(read_leaf, await read_rows(database, "receiver", [first, first._replace(seq=1)])))
-    assert (len(leaves), await find_overtaken(database, "c", "crm", leaves, queued_too=True)) == (2, {first})
+    overtaken = {leaf.id for leaf in leaves} if unread else {first}  # An unread message may have had any key.
+    assert (len(leaves), await find_overtaken(database, "c", "crm", leaves, queued_too=True)) == (2, overtaken)
 
 
 async def test_deleting_an_earlier_job_casts_no_doubt_and_one_with_unread_messages_does(database):
