@@ -185,7 +185,7 @@ class NotifyListener:
     def __init__(self, database: Database, name: NotifyChannel) -> None:
         self._url, self._name, self._event = database.listen_url, name, asyncio.Event()
 
-    def wake(self, *_: object) -> None:
+    def wake(self) -> None:
         self._event.set()
 
     def hear(self, payload: str) -> None:

@@ -43,7 +43,7 @@ class EventRecord(NamedTuple):
     problems: list[str]
 
 
-async def read_offsets(database: Database | Connection, topic: str) -> dict[int, int]:
+async def read_offsets(database: Database, topic: str) -> dict[int, int]:
     return {row[0]: row[1] for row in await database.fetch(_STORED.replace("$topic", "$1"), topic)}
 
 

@@ -163,10 +163,7 @@ async def _start_simply(
         answers = [reply for reply in replies(made) if isinstance(reply, bytes)]
         try:
             await write(connection, writes + new_key_writes(zip(keys, answers, strict=True)))
-        except (
-            UniqueViolationError,
-            DeadlockDetectedError,
-        ):  # The second comes from meeting a migration.
+        except (UniqueViolationError, DeadlockDetectedError):  # A used key, or a meeting with a migration.
             return None
     return answers
 

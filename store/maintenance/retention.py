@@ -80,9 +80,7 @@ class Purge:
             if last and await lock_index(connection, [last["root"]]):
                 query = _PURGE_SUBJOBS.format("root = $1 and (source, receiver, seq) > ($3, $4, $5)")
                 return self._note(await connection.fetchrow(query, last["root"], _ROWS, *last[2:])) or 1
-            if not (deleted := [row[0] for row in await connection.fetch(_DELETED)]):
-                return 0
-            if not (roots := await _lock_a_shard(connection, deleted)):
+            if not (roots := await _lock_a_shard(connection, [row[0] for row in await connection.fetch(_DELETED)])):
                 return 0
             if (removed := await connection.fetchval(_PURGE_BLOCKS, roots, _BLOCKS)) == _BLOCKS:
                 return removed

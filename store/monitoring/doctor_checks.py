@@ -23,7 +23,7 @@ async def notifications_arrive(database: Database) -> bool:
     heard = asyncio.Queue[None]()
 
     class Listener(NotifyListener):
-        def wake(self, *_: object) -> None:
+        def hear(self, payload: str) -> None:
             heard.put_nowait(None)
 
     listening = asyncio.create_task(Listener(database, "anabranch_ready").listen())
