@@ -75,6 +75,7 @@ async def test_a_job_is_started_and_its_failures_are_retried_mended_and_resolved
 
 
 async def test_a_queue_is_added_and_a_file_is_uploaded(client, page):
+    page.on("filechooser", lambda _: None)  # Playwright needs a moment to begin catching them, which a key can beat.
     await page.goto("/queues")
     await press(page, "Add a queue")
     await fill(page, "Name", name := unique("typed"))
