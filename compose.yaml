@@ -2,7 +2,7 @@
 name: anabranch
 
 x-service: &service
-  image: anabranch:0.2.0.dev0
+  image: anabranch:0.2.0
   pull_policy: never
   read_only: true
   tmpfs: [/tmp]

@@ -1,5 +1,5 @@
 # A worker's image: Anabranch's own, with your libraries and your app added.
-ARG BASE=anabranch:0.2.0.dev0
+ARG BASE=anabranch:0.2.0
 FROM ${BASE}
 USER root
 COPY requirements.txt .
