@@ -79,7 +79,8 @@ _Weekday = Annotated[
 ]
 _THROUGH = re.compile(r"\s*(?:[-\u2013]|\bTO\b)\s*")
 _Date = Annotated[int, Field(ge=1, le=31)] | Literal["last"]
-_OneOrMore = BeforeValidator(_listed)
+OneOrMore = BeforeValidator(_listed)
+"""Marks a list for which a lone value stands for a list of one."""
 
 
 class Zoned(Strict):
@@ -92,9 +93,9 @@ class Timing(Zoned):
 
     cron: _CronText | None = None
     every: _IntervalText | None = Field(default=None, description="Such as `15 minutes`, counted from `start`.")
-    at: Annotated[list[_TimeOfDay], _OneOrMore] = Field(default=[], max_length=100, description="Times of day.")
-    weekdays: Annotated[list[_Weekday], _OneOrMore] = Field(default=[], max_length=7, description="With `at`: weekly.")
-    days: Annotated[list[_Date], _OneOrMore] = Field(default=[], max_length=32, description="With `at`: monthly.")
+    at: Annotated[list[_TimeOfDay], OneOrMore] = Field(default=[], max_length=100, description="Times of day.")
+    weekdays: Annotated[list[_Weekday], OneOrMore] = Field(default=[], max_length=7, description="With `at`: weekly.")
+    days: Annotated[list[_Date], OneOrMore] = Field(default=[], max_length=32, description="With `at`: monthly.")
     start: Moment | None = None
     end: LastMoment | None = Field(default=None, description="It may still fire at this moment, or on this date.")
     on_day_off: Literal["skip", "next", "previous"] = "skip"

@@ -1,4 +1,4 @@
-"""The files of `docs/reference/`, and the SDK's blocking stub, made from the code. `make reference` writes them."""
+"""The files of `docs/reference/`, and the SDK's stubs, made from the code. `make reference` writes them."""
 
 import json
 import sys
@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ...schemas.kafka.asyncapi import asyncapi, json_schemas
 from ..api.main import create_api
+from .option_types import OPTIONS_STUB, options_stub
 from .pages import commands_page, errors_page, settings_page
 from .sdk_reference import STUB, blocking_stub, sdk_page
 
@@ -19,5 +20,6 @@ def reference_files() -> dict[str, str]:
 
 if __name__ == "__main__":
     STUB.write_text(blocking_stub(), encoding="utf-8")
+    OPTIONS_STUB.write_text(options_stub(), encoding="utf-8")
     for name, text in reference_files().items():
         Path(sys.argv[1], name).write_text(text, encoding="utf-8")

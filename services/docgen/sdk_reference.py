@@ -2,7 +2,6 @@
 
 import ast
 import inspect
-import json
 import re
 import sys
 from collections.abc import Iterator
@@ -12,79 +11,15 @@ from pathlib import Path
 from textwrap import indent
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel
-
-from ...schemas.alerts import AlertSpec
-from ...schemas.calendars.models import CalendarSpec, ImportOptions
 from ...schemas.errors import PermanentError, Skip, Unavailable
-from ...schemas.jobs.models import ChangeQuery, JobFilter, JobQuery, JobRequest
-from ...schemas.jobs.operator_models import BulkRequest, Replay
-from ...schemas.kafka.records import Outgoing
-from ...schemas.pipelines.models import (
-    NewTask,
-    PipelineChange,
-    PipelineSpec,
-    StepChange,
-    StepSpec,
-    TaskAction,
-    TaskFilter,
-    TaskQuery,
-)
-from ...schemas.queues.models import QueueSettings
-from ...schemas.queues.requests import Edit, ImportRequest, NewResource, ResourceQuery, TakeRequest
-from ...schemas.registry.models import Auth, ChannelSpec, FlowSpec, ReceiverChange, ReceiverSpec
-from ...schemas.registry.robots import RobotReport
-from ...schemas.triggers.models import DatabaseTrigger, EventTrigger, JobTrigger, QueueTrigger, TimeTrigger
-from ...schemas.triggers.time_rule import PreviewRequest
-from ...sdk import App, BlockingClient, Call, Client, Job, Message, Source, Task, options
+from ...sdk import App, BlockingClient, Call, Client, Job, Message, Source, Task
 from ...sdk.jobs.client_calls import Changes
 from ...sdk.pipelines.definition import PipelineDefinition
 from ...sdk.queues.take import Take
 from ...sdk.testing import Called, Memory, Published, deliver, run_flow, run_task
+from .option_types import options_section
 
 STUB = Path(inspect.getfile(BlockingClient)).with_suffix(".pyi")
-
-REQUEST_MODELS: dict[Any, type[BaseModel]] = {
-    options.StartOptions: JobRequest,
-    options.JobDict: JobRequest,
-    options.SubscribeOptions: ChangeQuery,
-    options.JobFilterOptions: JobFilter,
-    options.JobListOptions: JobQuery,
-    options.BulkOptions: BulkRequest,
-    options.MessageDict: Outgoing,
-    options.ReplayOptions: Replay,
-    options.FinishOptions: RobotReport,
-    options.AuthDict: Auth,
-    options.FlowOptions: FlowSpec,
-    options.ReceiverOptions: ReceiverSpec,
-    options.ReceiverChangeOptions: ReceiverChange,
-    options.ChannelOptions: ChannelSpec,
-    options.PipelineOptions: PipelineSpec,
-    options.StepOptions: StepSpec,
-    options.StepChangeDict: StepChange,
-    options.PipelineChangeOptions: PipelineChange,
-    options.TaskDict: NewTask,
-    options.TaskFilterDict: TaskFilter,
-    options.TaskListOptions: TaskQuery,
-    options.TaskActionOptions: TaskAction,
-    options.QueueOptions: QueueSettings,
-    options.ResourceOptions: NewResource,
-    options.ResourceDict: NewResource,
-    options.EditOptions: Edit,
-    options.ResourceListOptions: ResourceQuery,
-    options.ResourceFileOptions: ImportRequest,
-    options.TakeOptions: TakeRequest,
-    options.JobTriggerOptions: JobTrigger,
-    options.AlertOptions: AlertSpec,
-    options.PreviewOptions: PreviewRequest,
-    options.TimeTriggerOptions: TimeTrigger,
-    options.QueueTriggerOptions: QueueTrigger,
-    options.EventTriggerOptions: EventTrigger,
-    options.DatabaseTriggerOptions: DatabaseTrigger,
-    options.CalendarOptions: CalendarSpec,
-    options.CalendarFileOptions: ImportOptions,
-}
-"""The model that the options of each type end up in."""
 
 DOCUMENTED: list[Any] = [
     App,
@@ -186,15 +121,7 @@ def sdk_page() -> str:
                 "```",
             ]
             lines += ["", member.doc] if member.doc else []
-    lines += ["", "## Options", "", f"These `TypedDict`s are in `{options.__name__}`. An argument such as"]
-    lines.append("`**options: Unpack[StartOptions]` takes the keys of that type as keyword arguments.")
-    for kind, model in REQUEST_MODELS.items():
-        lines += ["", f"### `{kind.__name__}`", "", "| Key | Type | Default | Meaning |", "| --- | --- | --- | --- |"]
-        for name, annotation in _keys(kind.__name__).items():
-            field, shown = model.model_fields[name], annotation.replace("|", r"\|")
-            default = "required" if field.is_required() else f"`{json.dumps(field.default)}`"
-            lines.append(f"| `{name}` | `{shown}` | {default} | {field.description or ''} |")
-    return "\n".join(lines) + "\n"
+    return "\n".join([*lines, *options_section()]) + "\n"
 
 
 def blocking_stub() -> str:
@@ -258,15 +185,6 @@ def _relative(module: str) -> str:
     here, there = BlockingClient.__module__.split(".")[:-1], module.split(".")
     shared = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(here, there, strict=False))))
     return "." * (len(here) - shared + 1) + ".".join(there[shared:]) if shared else module
-
-
-def _keys(name: str) -> dict[str, str]:
-    """The annotations of a type of options, as they are written."""
-    if name == "TypedDict":
-        return {}
-    node = _definition(getattr(options, name))
-    keys = {key: kind for base in node.bases for key, kind in _keys(ast.unparse(base)).items()}
-    return keys | {ast.unparse(n.target): ast.unparse(n.annotation) for n in node.body if isinstance(n, ast.AnnAssign)}
 
 
 def _signature(node: ast.stmt) -> str:

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import runpy
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,9 @@ from pydantic import TypeAdapter
 from support.docs import PROJECT
 
 from anabranch.sdk import Client, options
-from anabranch.services.docgen.sdk_reference import DOCUMENTED, REQUEST_MODELS, STUB, blocking_stub, members
+from anabranch.sdk.options import REQUEST_MODELS
+from anabranch.services.docgen.option_types import OPTIONS_STUB, options_stub
+from anabranch.services.docgen.sdk_reference import DOCUMENTED, STUB, blocking_stub, members
 
 PROGRAM = """
 from anabranch.sdk import App, BlockingClient, Client, Job, LeaseLostError, Message
@@ -120,6 +123,13 @@ def test_the_blocking_stub_is_current():
     assert len(imported) == len(set(imported)), "two modules of the client use one name for different types"
 
 
+def test_the_options_stub_is_current_and_has_the_types_of_run_time():
+    assert OPTIONS_STUB.read_text() == options_stub(), "run `make reference`"
+    declared = runpy.run_path(OPTIONS_STUB)
+    for kind in REQUEST_MODELS:
+        assert TypeAdapter(declared[kind.__name__]).json_schema() == TypeAdapter(kind).json_schema()
+
+
 def test_every_public_method_has_a_docstring():
     classes = [each for each in DOCUMENTED if inspect.isclass(each)]
     methods = [member for each in classes for member in members(each) if hasattr(member.forms[0], "args")]
@@ -129,7 +139,7 @@ def test_every_public_method_has_a_docstring():
 
 def test_every_type_of_options_has_a_model():
     public = {kind for name, kind in vars(options).items() if name.endswith(("Options", "Dict"))}
-    assert public - {options.TypedDict, options.PageOptions} == REQUEST_MODELS.keys()
+    assert public - {options.TypedDict, options.ImportOptions} == REQUEST_MODELS.keys()
 
 
 def accepted(schema):
@@ -149,6 +159,6 @@ def test_options_mirror_their_request_model(kind):
         ours, theirs = (
             accepted(TypeAdapter(each).json_schema()) for each in (hint, model.model_fields[name].annotation)
         )
-        # A lone value stands for a list of one, and the client leaves None out of a query.
-        wider = name in ("at", "weekdays", "days", "encoding")
+        # A lone value stands for a list of one.
+        wider = name in ("at", "weekdays", "days")
         assert ours >= theirs if wider else ours == theirs, name
