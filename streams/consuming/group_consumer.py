@@ -94,8 +94,8 @@ class GroupConsumer:
             watching.cancel()
             copying.cancel()
             _holding.pop(self, None)
-            self._drain_seconds = settings.drain_seconds
-            await self._call(self._consumer.close)
+            self._drain_seconds = min(self._drain_seconds, settings.drain_seconds)
+            await self._call(self._leave)
             await self._hooks.drain(0)
             self._thread.shutdown(wait=False)
             with contextlib.suppress(TimeoutError):
@@ -209,6 +209,13 @@ class GroupConsumer:
             log.warning("receiver %s: %s", self._receiver.name, problems[0].str())
             return [message for message in messages if not message.error()]
         return messages
+
+    def _leave(self) -> None:
+        """`close` would revoke too, but if a rebalance has just begun it leaves the group before that can commit."""
+        try:
+            self._on_revoke(self._consumer, [])
+        finally:
+            self._consumer.close()
 
     def _rewind(self) -> None:
         """Fetches again whatever has not been delivered."""
