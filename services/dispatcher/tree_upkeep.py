@@ -5,7 +5,6 @@ from functools import partial
 from ...store.database import NotifyListener
 from ...store.maintenance import removed_flows
 from ...store.runs import turns
-from ...streams.background import watchdog
 from ...streams.background.supervisor import Loop, every
 from ..jobs import replays
 from ..jobs.retries import send_dropped_messages
@@ -21,14 +20,8 @@ def loops(platform: Platform) -> dict[str, Loop]:
     earlier, clearing = EarlierRuns(platform.database, platform.progress), Clearing(platform)
     listener = NotifyListener(platform.database, "anabranch_turns")
 
-    async def pass_turns() -> None:
-        while True:
-            watchdog.tick()
-            if not await turns.pass_on(platform.database):
-                await listener.wait(_SECONDS)
-
     return {
-        "passing_turns": pass_turns,
+        "passing_turns": every(_SECONDS, partial(turns.pass_on, platform.database), listener.wait),
         "listening_for_turns": listener.listen,
         "ending_waits_for_removed_flows": every(
             2 * _SECONDS, partial(removed_flows.end_waiting_jobs, platform.database)

@@ -1,6 +1,5 @@
 """Keeps a dispatcher's loops in step with the tracked channels that it holds the lease of."""
 
-import asyncio
 import secrets
 from collections import defaultdict
 from collections.abc import Hashable
@@ -12,7 +11,6 @@ from ...store.maintenance.retention import micros_of_days
 from ...store.registry import receivers
 from ...store.registry.receivers import Registration
 from ...store.topics import segments, settling, tracking
-from ...streams.background import watchdog
 from ...streams.background.supervisor import Loop, background, every
 from ..platform import Platform
 from .observer import Observer
@@ -39,10 +37,7 @@ class _Channels:
 
     async def run(self) -> None:
         try:
-            while True:
-                watchdog.tick()
-                await self._follow()
-                await asyncio.sleep(_FOLLOW_SECONDS)
+            await every(_FOLLOW_SECONDS, self._follow)()
         finally:
             while self._running:
                 await self._running.popitem()[1].aclose()
