@@ -1,6 +1,6 @@
 """What all requests and lists of the API have in common."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -49,3 +49,14 @@ class Paging(Query):
         if not (self.cursor.isascii() and self.cursor.isdigit() and len(self.cursor) < 20 and int(self.cursor) < 2**63):
             raise InvalidError("the cursor is not one that this list gave")
         return int(self.cursor)
+
+
+async def every_item(list_page: Callable[..., Awaitable[Page[Item]]], *arguments: object) -> AsyncIterator[Item]:
+    """Calls a list's function with the arguments and then a `Paging`, for as many pages as are read."""
+    cursor = None
+    while True:
+        page = await list_page(*arguments, Paging(limit=PAGE_ITEMS, cursor=cursor))
+        for item in page.items:
+            yield item
+        if not (cursor := page.next):
+            return

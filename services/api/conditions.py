@@ -6,7 +6,7 @@ A route needs nothing for this but a GET at its own path, or a list above it, th
 import inspect
 import json
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from hashlib import sha256
 from typing import Any
@@ -16,8 +16,7 @@ from pydantic import BaseModel
 
 from ...schemas.access import PLATFORM, Caller
 from ...schemas.errors import InvalidError, NotFoundError, PreconditionFailedError
-from ...schemas.limits import PAGE_ITEMS
-from ...schemas.paging import Paging
+from ...schemas.paging import every_item
 from ...store.access.edit_locks import editing
 from .prefix import route_path
 
@@ -87,7 +86,7 @@ async def hold(request: Request, caller: Caller) -> None:
             query = {name: value for name, value in request.query_params.items() if name in _parameters(read)}
             thing = await read(state, caller, *names, **query)
         elif pattern.endswith("}") and (read := READS.get(pattern.rpartition("/")[0])):
-            thing = await _find(lambda paging: read(state, caller, *names[:-1], paging), names[-1])
+            thing = await _find(every_item(read, state, caller, *names[:-1]), names[-1])
         else:
             raise InvalidError("this route takes no If-Match or If-None-Match")
     if thing is None and request.headers.get("if-none-match") == "*" and NAMED.fullmatch(pattern) and pattern in READS:
@@ -101,12 +100,8 @@ def _parameters(read: Callable[..., object]) -> list[str]:
     return [name for name, each in inspect.signature(read).parameters.items() if each.default is not each.empty]
 
 
-async def _find(list_page: Callable[[Paging], Awaitable[Any]], name: str) -> BaseModel | None:
-    cursor = None
-    while True:
-        page = await list_page(Paging(limit=PAGE_ITEMS, cursor=cursor))
-        for item in page.items:
-            if name == next(getattr(item, field) for field in ("name", "id", "user") if hasattr(item, field)):
-                return item
-        if not (cursor := page.next):
-            return None
+async def _find(items: AsyncIterator[Any], name: str) -> BaseModel | None:
+    async for item in items:
+        if name == next(getattr(item, field) for field in ("name", "id", "user") if hasattr(item, field)):
+            return item
+    return None

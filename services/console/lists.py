@@ -4,8 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from ...schemas.access import Caller
-from ...schemas.limits import PAGE_ITEMS
-from ...schemas.paging import Page, Paging
+from ...schemas.paging import Page, every_item
 from ...store.access import users
 from ..api.registry import robot_routes
 from ..api.state import ApiState
@@ -14,11 +13,7 @@ Item = TypeVar("Item")
 
 
 async def whole(route: Callable[..., Awaitable[Page[Item]]], *arguments: object) -> list[Item]:
-    """Calls a route with the arguments and then a `Paging`, page after page."""
-    pages = [await route(*arguments, Paging(limit=PAGE_ITEMS))]
-    while cursor := pages[-1].next:
-        pages.append(await route(*arguments, Paging(limit=PAGE_ITEMS, cursor=cursor)))
-    return [item for page in pages for item in page.items]
+    return [item async for item in every_item(route, *arguments)]
 
 
 def as_page(items: list[Item]) -> Page[Item]:
