@@ -65,9 +65,7 @@ def read_resources(content: bytes, reading: Reading) -> ReadFile:
         try:
             found.resources.append(_checked(number, read()))
         except (ValidationError, AnabranchError) as error:
-            problems.append(
-                f"row {number}: {format_validation_error(error) if isinstance(error, ValidationError) else error}"
-            )
+            problems.append(f"row {number}: {format_validation_error(error)}")
             if len(problems) == _PROBLEMS_SHOWN:
                 problems.append("the later rows were not checked")
                 break

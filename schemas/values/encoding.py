@@ -1,6 +1,5 @@
 """How users' values become bytes and times become numbers, and back."""
 
-from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, cast
 
@@ -85,11 +84,10 @@ def format_error(error: BaseException) -> str:
     return clip("; ".join(dict.fromkeys(f"{name}: {text}" if text else name for name, text in texts)))
 
 
-def format_validation_error(error: ValidationError) -> str:
-    """What is wrong and where, on one line, without the input."""
-    return format_problems(error.errors(include_url=False, include_input=False))
-
-
-def format_problems(problems: Sequence[Mapping[str, Any]]) -> str:
+def format_validation_error(error: Exception) -> str:
+    """What pydantic found wrong and where, on one line, without the input. Any other refusal keeps its own text."""
+    if not isinstance(error, ValidationError):
+        return text_of(error)
+    problems = error.errors(include_url=False, include_input=False)
     lines = [f"{'.'.join(map(str, each['loc']))}: {each['msg'].removeprefix('Value error, ')}" for each in problems[:5]]
     return clip("; ".join(clip(line.removeprefix(": "), 500) for line in lines))

@@ -51,7 +51,6 @@ async def add(
 ) -> None:
     """Register tasks from a file. A file with a bad line registers nothing."""
     import msgspec
-    from pydantic import ValidationError
 
     from ...schemas.pipelines.models import NewTask, check_params_size
     from ...schemas.values.encoding import format_validation_error
@@ -67,7 +66,7 @@ async def add(
                 "`params`", bytes(msgspec.json.decode(line, type=dict[str, msgspec.Raw]).get("params", b""))
             )
         except (ValueError, TooLargeError) as error:
-            cause = format_validation_error(error) if isinstance(error, ValidationError) else error
+            cause = format_validation_error(error)
             raise InvalidError(printable(f"nothing was added: line {number} of {file.name}: {cause}")) from None
     if not (tasks := lines.values()):
         raise InvalidError(f"{file.name} has no tasks")

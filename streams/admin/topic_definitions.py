@@ -45,7 +45,7 @@ def _read(overrides: str) -> Definitions:
     try:
         changes = Definitions.model_validate(yaml.safe_load(overrides) or {})
     except (ValidationError, yaml.YAMLError) as error:
-        cause = format_validation_error(error) if isinstance(error, ValidationError) else error
+        cause = format_validation_error(error)
         raise SetupError(f"ANABRANCH_TOPICS must have the shape of topics.yaml: {cause}") from None
     if "replication" in changes.model_fields_set:
         if changes.replication < 1:

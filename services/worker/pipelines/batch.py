@@ -10,8 +10,6 @@ from collections.abc import Iterator
 from time import monotonic_ns
 from typing import Any
 
-from pydantic import ValidationError
-
 from ....schemas.errors import PermanentError
 from ....schemas.pipelines.models import check_params_size
 from ....schemas.values.encoding import encode, format_validation_error, text_of
@@ -165,8 +163,7 @@ class Batch:
         try:
             params = step.parse(task.params)
         except ValueError as error:
-            reason = format_validation_error(error) if isinstance(error, ValidationError) else text_of(error)
-            raise PermanentError(f"invalid params: {reason}") from None
+            raise PermanentError(f"invalid params: {format_validation_error(error)}") from None
         if step.arguments == [0, 1, 2] and not step.keywords:
             return step.handler(params, self._cache, is_last)
         return step.call(step.handler, params, self._cache, is_last, Task(task.id, task.key, task.errors + 1))
