@@ -283,6 +283,13 @@ class BlockingClient:
         """Returns how long the job and its receivers took. Raises `JobNotFoundError` if there is no such job."""
         ...
 
+    def records(self, channel: str, key: str, *, history: bool=False) -> Trail:
+        """Returns what became of a key's latest message at each receiver, or with `history` of all that are kept.
+
+        Raises `NotFoundError` if there is no such channel.
+        """
+        ...
+
     def retry(self, job_id: str, *, force: bool=False, rerun: bool=False, failed_only: bool=False, data: Any=..., text: str | None=None) -> Retried:
         """Runs again whatever has failed in the job and below it. It is never repeated.
 
@@ -374,13 +381,6 @@ class BlockingClient:
 
         Once it has connected, it reconnects without a limit and goes on where it was. It raises the API's error if the
         changes since then are no longer there.
-        """
-        ...
-
-    def records(self, channel: str, key: str, *, history: bool=False) -> Trail:
-        """Returns what became of a key's latest message at each receiver, or with `history` of all that are kept.
-
-        Raises `NotFoundError` if there is no such channel.
         """
         ...
 
@@ -512,6 +512,25 @@ class BlockingClient:
 
     def remove_flow(self, name: str) -> None:
         """Removes a flow, so that it can no longer be started. Raises `FlowNotFoundError` if there is no such flow."""
+        ...
+
+    def flow_state(self, flow: str, *, key: str | None=None) -> FlowState:
+        """Returns what the flow's next job with this concurrency key will find in `job.state`.
+
+        Raises `FlowNotFoundError` if there is no such flow.
+        """
+        ...
+
+    def flow_states(self, flow: str) -> list[FlowState]:
+        """Returns the state of each key that has one. Raises `FlowNotFoundError` if there is no such flow."""
+        ...
+
+    def put_flow_state(self, flow: str, value: Mapping[str, Any], *, key: str | None=None, version: int | None=None) -> FlowState:
+        """Replaces a flow's state. Jobs that have read the earlier one no longer save theirs.
+
+        With `version`, it raises `ConflictError` if the state has changed since it had that version. Raises
+        `FlowNotFoundError` if there is no such flow.
+        """
         ...
 
     def receivers(self) -> list[Receiver]:
@@ -749,25 +768,6 @@ class BlockingClient:
         """Lifts the take's locks, leaves the status as it is, and returns the ids.
 
         Raises `LeaseLostError` if the take no longer holds one of them.
-        """
-        ...
-
-    def flow_state(self, flow: str, *, key: str | None=None) -> FlowState:
-        """Returns what the flow's next job with this concurrency key will find in `job.state`.
-
-        Raises `FlowNotFoundError` if there is no such flow.
-        """
-        ...
-
-    def flow_states(self, flow: str) -> list[FlowState]:
-        """Returns the state of each key that has one. Raises `FlowNotFoundError` if there is no such flow."""
-        ...
-
-    def put_flow_state(self, flow: str, value: Mapping[str, Any], *, key: str | None=None, version: int | None=None) -> FlowState:
-        """Replaces a flow's state. Jobs that have read the earlier one no longer save theirs.
-
-        With `version`, it raises `ConflictError` if the state has changed since it had that version. Raises
-        `FlowNotFoundError` if there is no such flow.
         """
         ...
 

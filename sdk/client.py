@@ -3,12 +3,10 @@
 from .access.client_calls import AccessCalls
 from .alerts.client_calls import AlertCalls
 from .jobs.client_calls import JobCalls
-from .jobs.trail_calls import TrailCalls
 from .pipelines.client_calls import PipelineCalls
 from .queues.client_calls import QueueCalls
 from .registry.client_calls import RegistryCalls
 from .registry.robot_calls import RobotCalls
-from .registry.state_calls import StateCalls
 from .triggers.client_calls import TriggerCalls
 
 
@@ -16,12 +14,10 @@ class Client(
     AccessCalls,
     AlertCalls,
     JobCalls,
-    TrailCalls,
     PipelineCalls,
     RegistryCalls,
     RobotCalls,
     QueueCalls,
-    StateCalls,
     TriggerCalls,
 ):
     """The HTTP API. Use it in `async with`, or `close` it.

@@ -10,6 +10,7 @@ from uuid import uuid4
 from ...schemas.errors import BusyError, UnreachableError
 from ...schemas.jobs.models import JobInfo, Started, StatusChange
 from ...schemas.jobs.operator_models import BulkResult, JobCount, LogEntry, RejectedRecord, Resolved, Retried, Timings
+from ...schemas.jobs.trail import Trail
 from ...schemas.paging import Page
 from ...schemas.values.encoding import format_error
 from ..options import (
@@ -131,6 +132,13 @@ class JobCalls(Transport):
     async def timings(self, job_id: str) -> Timings:
         """Returns how long the job and its receivers took. Raises `JobNotFoundError` if there is no such job."""
         return await self._ask(Timings, "GET", "jobs", job_id, "timings")
+
+    async def records(self, channel: str, key: str, *, history: bool = False) -> Trail:
+        """Returns what became of a key's latest message at each receiver, or with `history` of all that are kept.
+
+        Raises `NotFoundError` if there is no such channel.
+        """
+        return await self._ask(Trail, "GET", "records", query={"channel": channel, "key": key, "history": history})
 
     async def retry(
         self,

@@ -1,8 +1,9 @@
-"""The client's calls for flows, receivers and channels."""
+"""The client's calls for flows and their states, receivers and channels."""
 
-from collections.abc import Iterable
-from typing import Literal, Unpack
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, Unpack
 
+from ...schemas.jobs.state import FlowState
 from ...schemas.paging import Page
 from ...schemas.registry.models import Adopted, Channel, Flow, Receiver
 from ...schemas.registry.rollouts import Rollout, Versioned
@@ -66,6 +67,28 @@ class RegistryCalls(Transport):
     async def remove_flow(self, name: str) -> None:
         """Removes a flow, so that it can no longer be started. Raises `FlowNotFoundError` if there is no such flow."""
         await self._call("DELETE", "flows", name)
+
+    async def flow_state(self, flow: str, *, key: str | None = None) -> FlowState:
+        """Returns what the flow's next job with this concurrency key will find in `job.state`.
+
+        Raises `FlowNotFoundError` if there is no such flow.
+        """
+        return await self._ask(FlowState, "GET", "flows", flow, "state", query={"key": key})
+
+    async def flow_states(self, flow: str) -> list[FlowState]:
+        """Returns the state of each key that has one. Raises `FlowNotFoundError` if there is no such flow."""
+        return await self._all(FlowState, "flows", flow, "states")
+
+    async def put_flow_state(
+        self, flow: str, value: Mapping[str, Any], *, key: str | None = None, version: int | None = None
+    ) -> FlowState:
+        """Replaces a flow's state. Jobs that have read the earlier one no longer save theirs.
+
+        With `version`, it raises `ConflictError` if the state has changed since it had that version. Raises
+        `FlowNotFoundError` if there is no such flow.
+        """
+        body = {"key": key, "value": value, "version": version}
+        return await self._ask(FlowState, "PUT", "flows", flow, "state", body=body)
 
     async def receivers(self) -> list[Receiver]:
         """Returns every receiver that the caller can see."""
