@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 import typer
 
 from ...schemas.errors import AnabranchError, InvalidError
-from .remote import AsJson, api, if_found, print_json, printable, read_text
+from .remote import AsJson, api, if_found, json_text, print_json, printable, read_text
 
 if TYPE_CHECKING:
     from ...schemas.apply_file import Entry
@@ -71,8 +71,6 @@ async def _check_names(entries: list["Entry"], file: Path) -> None:
 
 
 async def _compare(entry: "Entry") -> _Change | None:
-    from ...schemas.values.encoding import encode
-
     present = await _present(entry.section.removesuffix("s"), entry.name)
     wanted = entry.spec.model_dump(mode="json", exclude_unset=present is None)
     if present is None:
@@ -84,15 +82,13 @@ async def _compare(entry: "Entry") -> _Change | None:
     fields = {
         field: (present.get(field), value)
         for field, value in wanted.items()
-        if encode(present.get(field)) != encode(value)
+        if json_text(present.get(field)) != json_text(value)
         and (field not in kept or (field in entry.spec.model_fields_set and value is not None))
     }
     return _Change(entry, False, fields) if fields else None
 
 
 def _show(changes: list[_Change], total: int, *, as_json: bool) -> None:
-    from ...schemas.values.encoding import encode
-
     if as_json:
         items = [
             {"section": entry.section, "name": entry.name, "action": "create" if new else "change", "fields": fields}
@@ -102,7 +98,7 @@ def _show(changes: list[_Change], total: int, *, as_json: bool) -> None:
     for entry, new, fields in changes:
         print(f"{'+' if new else '~'} {entry.title}")
         for field, values in fields.items():
-            before, after = (printable(encode(each).decode()) for each in values)
+            before, after = (printable(json_text(each)) for each in values)
             print(f"    {field}: {after if new else f'{before} -> {after}'}")
     created = sum(change.new for change in changes)
     print(f"{created} to create, {len(changes) - created} to change, {total - len(changes)} unchanged.", flush=True)

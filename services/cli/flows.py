@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from .remote import AsJson, Settings, api, group, if_found, parse_settings, print_fields, print_table
+from .remote import AsJson, Settings, api, group, if_found, json_text, parse_settings, print_fields, print_table
 
 commands = group("Manage flows and their states.")
 Key = Annotated[str | None, typer.Option(help="The value of the flow's `concurrency_key`.")]
@@ -44,9 +44,7 @@ async def state(name: str, key: Key = None, as_json: AsJson = False) -> None:
         return print_fields(await api().flow_state(name, key=key), as_json=as_json)
     found: list[Any] = await api().flow_states(name)
     if not as_json:
-        from ...schemas.values.encoding import encode
-
-        found = [each.model_copy(update={"value": encode(each.value).decode()}) for each in found]
+        found = [each.model_copy(update={"value": json_text(each.value)}) for each in found]
     return print_table(found, ["key", "version", "changed_at", "changed_by", "value"], as_json=as_json)
 
 

@@ -97,10 +97,14 @@ def with_flags(error: Exception, options: Iterable[str]) -> str:
     return printable(text)
 
 
-def print_json(value: Any) -> None:
+def json_text(value: Any) -> str:
     from ...schemas.values.encoding import encode
 
-    sys.stdout.write(f"{encode(value).decode()}\n")
+    return encode(value).decode()
+
+
+def print_json(value: Any) -> None:
+    sys.stdout.write(f"{json_text(value)}\n")
     sys.stdout.flush()
 
 
@@ -158,11 +162,9 @@ def parse_settings(settings: Iterable[str]) -> dict[str, Any]:
 
 def print_fields(item: Any, *, as_json: bool) -> None:
     """Prints a model's fields that are not empty, one to a line."""
-    from ...schemas.values.encoding import encode
-
     if as_json:
         return print_json(item)
     for field, value in item.model_dump(mode="json").items():
         if value not in (None, "", [], {}):
-            print(f"{field}: {printable(value if isinstance(value, str) else encode(value).decode())}")
+            print(f"{field}: {printable(value if isinstance(value, str) else json_text(value))}")
     return None
