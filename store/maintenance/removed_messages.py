@@ -1,6 +1,7 @@
-"""Remembers when deleted trees published, so that neither a trail nor a retry takes an older message for the latest.
+"""Remembers when deleted trees published, so that no trail, retry or replay takes an older message for the latest.
 
-A mark is for one key of a channel, or for all of its keys. Whoever writes marks takes turns.
+A mark is for one key of a channel, or for all of its keys. A replay reached only one receiver, so its marks are kept
+under `channel/receiver`. Whoever writes marks takes turns.
 """
 
 from collections.abc import Collection, Sequence
@@ -32,6 +33,20 @@ _NOTE = f"""
     )
     {_MARK.format("select channel, unnest(terms) as term, until from keyed")}
 """
+_MAY_HAVE_RUN = "key is not null and own_status not in ('error', 'skipped')"
+_REPLAYED = subjobs("(root, source) = (source.root, source.source)", _MAY_HAVE_RUN)
+_NOTE_REPLAYS = f"""
+    with source as materialized (
+        select root, source, channel, coalesce(finished, anabranch.clock()) as until,
+            sum(children) over (order by children rows unbounded preceding) <= $2 as by_key
+        from anabranch.sources where root = any($1) and channel is not null and source = {REPLAY_SOURCE}
+    ), keyed as materialized (
+        select channel || '/' || receiver as channel, case when by_key then anabranch.key_term(key) else 0 end as term,
+            until
+        from source, lateral (select receiver, key from {_REPLAYED} as job limit case when not by_key then 1 end) as job
+    )
+    {_MARK.format("select * from keyed")}
+"""
 _MERGE = f"""
     with old as (
         delete from anabranch.removed_messages where ctid = any(array(
@@ -40,10 +55,12 @@ _MERGE = f"""
     ), merged as ({_MARK.format("select channel, 0 as term, until from old")})
     select count(*) from old
 """
+# A receiver gets nothing that was published before it first registered, except by a replay.
 _UNTIL = """
     select key, (
         select coalesce(max(until), 0) from anabranch.removed_messages
-        where channel = $1 and term in (0, anabranch.key_term(key))
+        where channel in ($1, $1 || '/' || $3) and term in (0, anabranch.key_term(key))
+            and until >= (select coalesce(min(registered), 0) from anabranch.receivers where (name, channel) = ($3, $1))
     ) from unnest($2::bytea[]) as key
 """
 
@@ -52,7 +69,8 @@ async def note(connection: Connection, locked: Sequence[int], *, by_key: bool) -
     """For trees that this transaction deletes. Without `by_key`, and where keys are not known, it marks all keys."""
     if locked:
         await connection.execute(_LOCK)
-        await connection.execute(_NOTE, locked, _MOST_KEYS if by_key else 0)
+        for statement in _NOTE, _NOTE_REPLAYS:
+            await connection.execute(statement, locked, _MOST_KEYS if by_key else 0)
 
 
 async def merge_old(database: Database, micros: int) -> int:
@@ -62,6 +80,8 @@ async def merge_old(database: Database, micros: int) -> int:
         return await connection.fetchval(_MERGE, micros)
 
 
-async def until(database: Database, channel: str, keys: Collection[bytes | None]) -> dict[bytes | None, int]:
-    """For each key, a time after which no deleted tree sent a message with it."""
-    return {row[0]: row[1] for row in await database.fetch(_UNTIL, channel, list(keys))} if keys else {}
+async def until(
+    database: Database, channel: str, keys: Collection[bytes | None], receiver: str | None = None
+) -> dict[bytes | None, int]:
+    """For each key, a time after which no deleted tree sent a message with it: at all, or to that receiver."""
+    return {row[0]: row[1] for row in await database.fetch(_UNTIL, channel, list(keys), receiver)} if keys else {}
