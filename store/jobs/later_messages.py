@@ -96,20 +96,33 @@ class _Latest(NamedTuple):
         return JobId(self.root).born > _first_heard_of(leaf) and self.root != leaf.id.root
 
 
+class Overtaking(NamedTuple):
+    sure: set[JobId]
+    doubtful: set[JobId]
+    """A deleted tree may have sent a later message, and nothing says any more whether it was handled."""
+
+
 async def find_overtaken(
     database: Database, channel: str, receiver: str, leaves: Sequence[Leaf], *, queued_too: bool
 ) -> set[JobId]:
+    """Those of the subjobs that are overtaken, or may be."""
+    found = await judge_overtaking(database, channel, receiver, leaves, queued_too=queued_too)
+    return found.sure | found.doubtful
+
+
+async def judge_overtaking(
+    database: Database, channel: str, receiver: str, leaves: Sequence[Leaf], *, queued_too: bool
+) -> Overtaking:
     """Those of the subjobs whose receiver has since taken up a later message with the same key.
 
-    With `queued_too`, a later message also counts while an operator's retry of it waits to begin. For a retry,
-    so does any that a deleted tree may have sent, since nothing says any more whether it was handled.
+    With `queued_too`, a later message also counts while an operator's retry of it waits to begin.
     """
     latest = await _read_latest(database, channel, receiver, leaves, _BEGUN, queued_too)
-    retried = {leaf.id: leaf.key for leaf in leaves if leaf.key is not None and leaf.id.source != REPLAY_SOURCE}
+    sure = {leaf.id for leaf in leaves if any(each.follows(leaf) for each in latest[leaf.key])}
+    others = [leaf for leaf in leaves if leaf.key is not None and leaf.id not in sure]
     # Last, so that no deletion falls between the two.
-    removed = await removed_messages.until(database, channel, set(retried.values()))
-    overtaken = {job for job, key in retried.items() if removed[key] > job.born}
-    return overtaken | {leaf.id for leaf in leaves if any(each.follows(leaf) for each in latest[leaf.key])}
+    removed = await removed_messages.until(database, channel, {leaf.key for leaf in others}, receiver)
+    return Overtaking(sure, {leaf.id for leaf in others if removed[leaf.key] > _published_from(leaf)})
 
 
 async def find_outdated(database: Database, channel: str, receiver: str, leaves: Sequence[Leaf]) -> set[JobId]:
@@ -173,6 +186,11 @@ def _search_from(leaf: Leaf) -> int:
         return leaf.id.born
     queued = leaf.started if _is_untried_replay(leaf) else None
     return 0 if queued is None else queued - _JUDGING
+
+
+def _published_from(leaf: Leaf) -> int:
+    """Its message is no older than this. A replayed subjob's job log begins at its message's own time."""
+    return _first_heard_of(leaf) if leaf.id.source == REPLAY_SOURCE else leaf.id.born
 
 
 def _first_heard_of(leaf: Leaf) -> int:
