@@ -82,6 +82,7 @@ async def stored_bytes(database: str) -> int:
         "receiver_jobs",
         "subjob_blocks",
         "search_terms",
+        "key_sets",
         "log_lines",
         "log_blocks",
         "messages",

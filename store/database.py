@@ -118,6 +118,11 @@ class Database:
             except asyncpg.InvalidCachedStatementError:  # A migration has changed a table.
                 return await attempt()
 
+    async def fetch_by_index(self, query: str) -> list[Row]:
+        """For a poll of a partial index. Until the table is analysed, the planner would read all of it each time."""
+        async with self.transaction() as connection:
+            return await connection.fetch(query)
+
     async def fetch(self, query: str, *arguments: Any) -> list[Row]:
         async with self.connection() as connection:
             return await connection.fetch(query, *arguments)

@@ -10,7 +10,7 @@ from ..database import Database
 from . import trees
 from .job_rows import read_source
 
-_UNHEARD = "select root, generation from anabranch.main_jobs where unheard_earlier > 0 order by root limit 2000"
+_UNHEARD = "select root, generation from anabranch.main_jobs where unheard_earlier > 0 limit 2000"
 _DETACHED = "select root, source from anabranch.sources where root = any($1) and detached"
 _DRAINING = """
     select source.*, main.created from anabranch.sources as source join anabranch.main_jobs as main using (root)
@@ -26,7 +26,7 @@ class Unclosed(NamedTuple):
 
 async def with_unheard_sources(database: Database) -> dict[int, int]:
     """Main jobs whose earlier runs may have sources that are not known, each with the number of its present run."""
-    return {row[0]: row[1] for row in await database.fetch(_UNHEARD)}
+    return {row[0]: row[1] for row in await database.fetch_by_index(_UNHEARD)}
 
 
 async def account_for(database: Database, runs: Mapping[int, int]) -> None:
@@ -41,7 +41,7 @@ async def account_for(database: Database, runs: Mapping[int, int]) -> None:
 
 
 async def draining(database: Database) -> list[Unclosed]:
-    found = [(read_source(row), row["created"]) for row in await database.fetch(_DRAINING)]
+    found = [(read_source(row), row["created"]) for row in await database.fetch_by_index(_DRAINING)]
     return [Unclosed(source, created) for source, created in found if source.draining]
 
 

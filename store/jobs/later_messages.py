@@ -1,6 +1,6 @@
 """Finds the later messages that overtake a failed subjob, or make up for it.
 
-Subjobs have no index on their key. `search_terms` says which finished sources hold a key, and the others are read.
+Subjobs have no index on their key. `search_index.py` says which finished sources hold a key, and the others are read.
 A large replay asks again for each of its portions, so it remembers the finished ones in `runs/replay_keys.py`.
 """
 
@@ -19,7 +19,7 @@ from ..maintenance import removed_messages
 from ..runs import replay_keys
 from .blocks import BUCKET, subjobs
 from .job_rows import read_leaf
-from .search_index import UNINDEXED
+from .search_index import UNINDEXED, holding
 
 _PAGE = 5000
 LARGE = 50_000
@@ -43,8 +43,7 @@ _DONE_AFTER = subjobs(
 # A later message was handled after these trees were created, so a source that ended before then holds none.
 _CANDIDATES = f"""
     select source.root, source.source, source.xmin::text as written from (
-        select root, source from anabranch.search_terms
-        where term = any(array(select anabranch.key_term(key) from unnest($3::bytea[]) as key))
+        select root, source from unnest($3::bytea[]) as key, lateral {holding("anabranch.key_term(key)")} as listed
         union select root, source from anabranch.sources where longest = {UNINDEXED}
     ) as candidate join anabranch.sources as source using (root, source)
     where coalesce(source.channel = $1, true) and coalesce(source.finished >= $4, true) and source.root <> all($7)

@@ -11,7 +11,7 @@ from ..database import Database, Row
 from ..sql import Arguments, transpose
 from .blocks import BUCKET, packed, subjobs
 from .job_reads import COLUMNS, JOINS, KEYS, TABLES, describe_rows
-from .search_index import UNINDEXED
+from .search_index import UNINDEXED, holding
 
 _KINDS: tuple[Kind, ...] = "main", "source", "receiver"
 _SOURCES_AT_ONCE = 4000
@@ -142,9 +142,9 @@ async def _candidates(
         term = wanted.receiver and f"anabranch.receiver_term({arguments.add(wanted.receiver)})"
     query = newest(TABLES["source"], f"job.longest = {UNINDEXED}" if term else "true")
     if term:
-        listed = f"anabranch.search_terms as listed join {TABLES['source']} using (root, source)"
-        bound = f" and (listed.root, listed.source) < {arguments.add_row(below)}" if below else ""
-        query += f" union {newest(listed, f'term = {term}{bound}', 'listed')} order by 1 desc, 2 desc limit {count}"
+        listed = f"{holding(term)} as listed join {TABLES['source']} using (root, source)"
+        bound = f"(listed.root, listed.source) < {arguments.add_row(below)}" if below else "true"
+        query += f" union {newest(listed, bound, 'listed')} order by 1 desc, 2 desc limit {count}"
     return [(row[0], row[1]) for row in await database.search(query, *arguments)]
 
 

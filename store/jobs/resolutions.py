@@ -42,7 +42,7 @@ async def resolve_seen(database: Database, seen: Sequence[Node], by: str, commen
 async def trees_in_review(database: Database) -> list[JobId]:
     """Some of them, at random, so that those whose review fails cannot keep the others out."""
     query = "select root from anabranch.main_jobs where in_review order by random() limit 200"
-    return [JobId(row[0]) for row in await database.fetch(query)]
+    return [JobId(row[0]) for row in await database.fetch_by_index(query)]
 
 
 async def end_review(database: Database, seen: Root) -> None:

@@ -6,10 +6,9 @@ from ...schemas.values.encoding import SECOND
 from ..database import Connection, Database, Row
 from ..jobs.blocks import unpacked
 from ..jobs.operator_actions import delete_trees
-from ..jobs.search_index import TERMS, lock_index
+from ..jobs.search_index import TERM_ROW, TERMS, lock_index
 from ..monitoring.throughput import KEPT_DAYS
 from ..shards import shard_of
-from ..sql import lateral_lookup
 from . import removed_messages
 
 _ROWS = 20_000
@@ -24,10 +23,7 @@ _PORTION = (
 )
 _UNLIST = f"""
     unlisted as (
-        delete from anabranch.search_terms where ctid = any(array(
-            select found.ctid
-            from ({TERMS}) as new, {lateral_lookup("search_terms", ["term", "root", "source"], "ctid")}
-        ))
+        delete from anabranch.search_terms where ctid = any(array(select found.ctid from ({TERMS}) as new, {TERM_ROW}))
     )
 """
 # It returns how many it removed, and the last of them.
@@ -90,6 +86,7 @@ class Purge:
                 "copies_due",
                 "follow_ups",
                 "failed_trees",
+                "key_sets",
                 "log_lines",
                 "log_blocks",
                 "messages",

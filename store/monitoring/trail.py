@@ -1,6 +1,6 @@
 """Finds a key's messages on a channel, without an index on the subjobs' keys.
 
-`search_terms` names the sources that hold the key. Only those that may hold a receiver's latest message are read.
+The search index names the sources that hold the key. Only those that may hold a receiver's latest message are read.
 """
 
 from collections import Counter, defaultdict
@@ -20,15 +20,15 @@ from ...schemas.values.encoding import to_time
 from ..database import Database
 from ..jobs.blocks import subjobs
 from ..jobs.job_rows import read_leaf, read_source
-from ..jobs.search_index import UNINDEXED
+from ..jobs.search_index import UNINDEXED, holding
 from ..maintenance import removed_messages
 from ..sql import transpose
 
 _SOURCES = 500
 _CANDIDATES = f"""
-    (select job.*, main.flow, main.department from anabranch.search_terms as listed
+    (select job.*, main.flow, main.department from {holding("anabranch.key_term($2)")} as listed
     join anabranch.sources as job using (root, source) join anabranch.main_jobs as main using (root)
-    where term = anabranch.key_term($2) and job.channel = $1 and job.longest <> {UNINDEXED}
+    where job.channel = $1 and job.longest <> {UNINDEXED}
     order by listed.root desc, listed.source desc limit {_SOURCES + 1})
     union all
     select job.*, main.flow, main.department
