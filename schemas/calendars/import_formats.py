@@ -45,6 +45,9 @@ class _Division(BaseModel):
     events: list[_BankHoliday]
 
 
+_GOV_UK = TypeAdapter[_Division | dict[str, _Division]](_Division | dict[str, _Division])
+
+
 def read_calendar_file(content: bytes, options: ImportOptions, start: date, end: date) -> FileDates:
     """The format is told by the content. Events that repeat are followed from `start` to `end`.
 
@@ -73,9 +76,12 @@ def read_calendar_file(content: bytes, options: ImportOptions, start: date, end:
 
 def _gov_uk(text: str, options: ImportOptions) -> FileDates:
     try:
-        read = TypeAdapter[_Division | dict[str, _Division]](_Division | dict[str, _Division]).validate_json(text)
+        read = _GOV_UK.validate_json(text)
     except ValidationError as error:
-        raise InvalidError(f"the file is not in the JSON format of gov.uk: {format_validation_error(error)}") from None
+        # Each problem's place begins with the shape that was tried. The wrong shape fails nearer the top.
+        deepest = max(error.errors(), key=lambda problem: (len(problem["loc"]), problem["type"] != "missing"))
+        cause = clip(f"{'.'.join(map(str, deepest['loc'][1:]))}: {deepest['msg']}".removeprefix(": "), 500)
+        raise InvalidError(f"the file is not in the JSON format of gov.uk: {cause}") from None
     divisions = {BLANK: read} if isinstance(read, _Division) else read
     entries = [
         Entry(event.title, [event.date], False if len(divisions) == 1 else None, label(name), event.title)

@@ -54,9 +54,10 @@ def read_date_list(rows: Sequence[TableRow], options: ImportOptions) -> FileDate
     timed = _has_times(body, columns)
     read = {*columns, *(column + 1 for column in columns if timed)}
     others = sorted({index for row in body for index in range(len(row.cells)) if _cell(row, index)} - read)
-    kind, meanings = _kinds(header, body, others, options, timed=timed)
+    days_of = list(zip(body, _days(body, columns, order, options, timed=timed), strict=True))
+    kind, meanings = _kinds(header, [row for row, days in days_of if days], others, options, timed=timed)
     entries: list[Entry] = []
-    for row, days in zip(body, _days(body, columns, order, options, timed=timed), strict=True):
+    for row, days in days_of:
         text = BLANK if kind is None else label(_cell(row, kind))
         name = label(_cell(row, others[0])) if others else ""
         if days:

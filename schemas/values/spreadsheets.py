@@ -171,7 +171,8 @@ def _text(cell: object) -> str:
     if isinstance(cell, bool):
         return str(cell).upper()
     if isinstance(cell, float):
-        return f"{Decimal(repr(cell)):f}".removesuffix(".0")
+        # A spreadsheet shows 15 digits. Those beyond are a formula's noise, as in 3 * 19.99 = 59.96999999999999.
+        return f"{Decimal(repr(cell) if cell.is_integer() else f'{cell:.15g}'):f}".removesuffix(".0")
     if isinstance(cell, datetime) and cell.time() == time():
         return cell.date().isoformat()
     return cell.isoformat() if isinstance(cell, date | time) else str(cell)

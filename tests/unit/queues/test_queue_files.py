@@ -56,6 +56,12 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(form):
     assert read(SAVED[form]) == EXPECTED
 
 
+def test_a_workbooks_numbers_are_read_as_the_spreadsheet_shows_them():
+    shown = {59.96999999999999: "59.97", 1e-7: "0.0000001", 1234567890123456: "1234567890123456"}
+    content = workbook([["value"], *([number] for number in shown)])
+    assert [each["value"] for each in read(content)] == list(shown.values())
+
+
 REFUSED = [
     (CLEAN + "A-3,-1,,x,1\n", {}, "row 4: priority is negative"),
     (CLEAN + "\nA-3,high,,x,1\n", {}, "row 5: the priority 'high'"),

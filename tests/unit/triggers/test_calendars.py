@@ -156,6 +156,24 @@ def test_outlook_ends_a_whole_day_at_the_next_midnight():
     assert found.unused[:2] == ["row 3: it is not whole days", "the column 'Betreff': only a note"]
 
 
+def test_a_meeting_among_outlooks_holidays_is_no_second_kind_of_day():
+    rows = [
+        "Subject,Start Date,Start Time,End Date,End Time,Categories",
+        "Good Friday,4/3/2026,12:00:00 AM,4/4/2026,12:00:00 AM,Holiday",
+        "Standup,5/15/2026,9:00:00 AM,5/15/2026,9:30:00 AM,Team",
+    ]
+    assert read("\n".join(rows)) == ("04-03", "")
+    with pytest.raises(InvalidError, match="Say which are days off"):
+        read("\n".join([*rows, "Ann,6/1/2026,12:00:00 AM,6/2/2026,12:00:00 AM,Birthday"]))
+
+
+def test_a_fault_in_a_file_of_gov_uk_is_named_by_its_place():
+    division = {"events": [{"date": "05/01/2026"}]}
+    for content, place in (division, "events.0.date"), ({"wales": division}, "wales.events.0.date"):
+        with pytest.raises(InvalidError, match=f"gov.uk: {place}: Input should be a valid date"):
+            read(json.dumps(content))
+
+
 def test_a_reason_that_begins_with_working_is_a_day_off():
     assert read("2026-01-05,Working group offsite - office closed\n2026-01-06,Рабочая встреча") == ("01-05 01-06", "")
     assert read(ics("SUMMARY:Workday training, closed|DTSTART;VALUE=DATE:20260105")) == ("01-05", "")
