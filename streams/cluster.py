@@ -14,6 +14,7 @@ from ..store.registry.receivers import Registration
 from .security import librdkafka_security
 
 TIMEOUT_SECONDS = 15
+ASK_THE_DOCTOR = ". `anabranch doctor` looks for the cause"
 _FETCH_BYTES = 32_768
 _KINDS_OF_TOPIC = "data", "retry", "events", "status", "triggers", "rejected"
 
@@ -92,6 +93,4 @@ class Cluster:
             raise self.unreachable(error.args[0].str()) from error
 
     def unreachable(self, cause: object) -> UnreachableError:
-        return UnreachableError(
-            f"Kafka at {self.settings.kafka} (ANABRANCH_KAFKA): {cause}. `anabranch doctor` looks for the cause"
-        )
+        return UnreachableError(f"Kafka at {self.settings.kafka} (ANABRANCH_KAFKA): {cause}{ASK_THE_DOCTOR}")

@@ -13,6 +13,12 @@ from .tree import ASKED_AGAIN, Root, SourceNode
 _PREFIX = "warning: "
 _MOST = 5
 _UNSTATED = "its reply did not say how many `sources` to expect"
+_UNREACHED = "the ESB has not taken the call"
+REACHED = "the ESB took the call"
+
+
+def unreached(cause: object, patience: float) -> str:
+    return f"{_UNREACHED}, and is called again for up to {patience:g} s: {clip(str(cause), 300)}"
 
 
 def unstated(status: int) -> str:
@@ -47,6 +53,8 @@ def warnings(root: Root) -> list[str]:
     """Those that may be why an open job waits."""
     ended = root.outcome.status in FINAL
     found = [text for text in _noted(root) if not (ended and text.startswith(_UNSTATED))][::-1]
+    if not ended:  # Whatever happens next outdates this one.
+        found += [text for _, by, text in root.history[-1:] if by is None and text.startswith(_UNREACHED)]
     stated, known = root.outcome.children, root.latest_sources
     if root.outcome.status == "done" and known > stated and root.children[SOURCES].get("running"):
         found.append(f"it said {stated} sources, but {known} have come: does each have one name in all its records?")

@@ -12,7 +12,7 @@ from pydantic_core import from_json
 
 from ...schemas.backoff import backoff
 from ...schemas.errors import Unavailable, UnreachableError
-from ...schemas.jobs.mistakes import unstated
+from ...schemas.jobs.mistakes import REACHED, unreached, unstated
 from ...schemas.jobs.reports import scenario_outcome
 from ...schemas.jobs.tree import RUN_PROVISIONAL, Outcome
 from ...schemas.kafka.events import ScenarioEnd
@@ -77,12 +77,20 @@ class Scenarios:
                 reply = await self._calls.post(flow, body, headers, flow.timeout)
                 if reply.status in _BUSY:
                     raise Unavailable(str(reply), retry_after=reply.retry_after)
+                if failures and reply.status < 300:
+                    await self._note(claim, REACHED)
                 return reply
             except Unavailable as error:
                 pause = max(error.retry_after or 0, min(backoff(0.5, failures := failures + 1), _LONGEST_PAUSE_SECONDS))
                 if time.monotonic() + pause > give_up:
                     raise
+                if failures == 1:
+                    await self._note(claim, unreached(error, flow.patience))
                 await asyncio.sleep(pause)
+
+    async def _note(self, claim: Claim, text: str) -> None:
+        with suppress(UnreachableError):
+            await mistakes.warn(self._database, claim.root, text, lasting=False)
 
     async def _with_latest_cursors(self, claim: Claim) -> Claim:
         """An ESB's checkpoints come through Kafka. If the rollup is far behind, an older cursor only repeats work."""

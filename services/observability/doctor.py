@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack
 from typing import Literal, NamedTuple
 
-from ...schemas.errors import AnabranchError
+from ...schemas.errors import AnabranchError, SetupError
 from ...schemas.settings import Settings, variable
 from ...schemas.values.encoding import format_error
 from ...sdk.client import Client
@@ -19,8 +19,10 @@ from ...streams.admin.inspection import Inspector
 from ...streams.admin.topic_checks import unsafe_settings
 from ...streams.admin.topic_definitions import definitions, wanted_topics
 from ...streams.admin.topics import admin_client, check_version
-from ...streams.cluster import Cluster
+from ...streams.cluster import ASK_THE_DOCTOR, Cluster
+from ...streams.payloads.formats import Formats
 from ..console.oidc_client import discover
+from ..secrets import read_secret
 from .logs import hide_secrets
 
 _LATE_SECONDS = 60
@@ -57,17 +59,16 @@ class Doctor:
             if name.startswith(variable("")):
                 yield "Settings", Finding("warning", f"{name} is not a setting, and has no effect")
         checks = {"PostgreSQL": self._postgresql, "Kafka": self._broker, "Topics": self._topics}
-        checks |= {"Services": self._services, "Secrets": self._secrets, "API": self._api, "OIDC": self._oidc}
+        checks |= {"Services": self._services, "Secrets": self._secrets, "Schema registry": self._registry}
+        checks |= {"API": self._api, "OIDC": self._oidc}
         async with self._closing:
             for subject, check in checks.items():
                 try:
                     async for finding in check():
                         yield subject, finding
                 except Exception as error:
-                    yield (
-                        subject,
-                        Finding("FAILED", str(error) if isinstance(error, AnabranchError) else format_error(error)),
-                    )
+                    cause = str(error) if isinstance(error, AnabranchError) else format_error(error)
+                    yield subject, Finding("FAILED", cause.removesuffix(ASK_THE_DOCTOR))
 
     async def _postgresql(self) -> AsyncIterator[Finding]:
         database = await self._closing.enter_async_context(connect_as(self._settings, 1))
@@ -156,6 +157,20 @@ class Doctor:
     async def _secrets(self) -> AsyncIterator[Finding]:
         if folder := self._settings.secrets:
             yield Finding("ok", f"{sum(file.is_file() for file in folder.iterdir())} in ANABRANCH_SECRETS")
+        users = await doctor_checks.secrets_in_use(self._database) if self._database else {}
+        if users and not folder:
+            yield Finding("warning", f"{len(users)} are in use, and cannot be checked without ANABRANCH_SECRETS")
+            return
+        for secret, user in sorted(users.items()):
+            try:
+                read_secret(self._settings, secret)
+            except SetupError as error:
+                yield Finding("warning", f"{user}: {error}")
+
+    async def _registry(self) -> AsyncIterator[Finding]:
+        if self._settings.schema_registry:
+            await asyncio.to_thread(Formats(self._settings).registry.check)
+            yield Finding("ok", "it answers")
 
     async def _api(self) -> AsyncIterator[Finding]:
         if self._settings.token:

@@ -36,17 +36,22 @@ async def note_rejections(database: Database) -> int:
     return len(rows)
 
 
-async def warn(database: Database, root: RootRef, text: str) -> None:
-    """Unless its own code has ended meanwhile."""
+async def warn(database: Database, root: RootRef, text: str, *, lasting: bool = True) -> None:
+    """Unless its own code has ended meanwhile. What is not `lasting` is a plain entry of the log."""
     async with database.transaction() as connection:
-        await _warn(connection, [(root, text)], only_running=True)
+        await _warn(connection, [(root, text)], only_running=True, lasting=lasting)
 
 
-async def _warn(connection: Connection, found: Iterable[tuple[RootRef, str]], *, only_running: bool = False) -> None:
+async def _warn(
+    connection: Connection, found: Iterable[tuple[RootRef, str]], *, only_running: bool = False, lasting: bool = True
+) -> None:
     if found := list(found):
         forest = await trees.lock(connection, {ref.id for ref, _ in found})
         for ref, text in found:
             root = forest.roots.get(ref.id)
             if root and root.generation == ref.run and (root.own_status == "running" or not only_running):
-                mistakes.warn(root, forest.now, text)
+                if lasting:
+                    mistakes.warn(root, forest.now, text)
+                else:
+                    root.note(forest.now, None, text)
         await write(connection, node_writes(forest.roots.values()))

@@ -58,6 +58,11 @@ class Registry:
         self._latest: dict[str, tuple[float, int]] = {}
         self._loading = asyncio.Lock()
 
+    def check(self) -> None:
+        """Raises UnreachableError unless it answers as a registry. It blocks."""
+        with suppress(InvalidError), _asking("schema 0"):
+            self._client.get_schema(0)
+
     async def read(self, raw: bytes) -> Any:
         decode = self._decoders.get(raw[:_PREFIX_BYTES]) or await self._load(raw[:_PREFIX_BYTES])
         try:

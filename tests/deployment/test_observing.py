@@ -201,6 +201,7 @@ async def test_the_doctor_names_each_fault(release, secured):
         "SECRETS": str(release.folder / "nowhere"),
         "KAFKA_PASWORD": "misspelt",
         "TOKEN": "not-the-token",
+        "SCHEMA_REGISTRY": f"{release.neighbours.url}/elsewhere",
         "OIDC_ISSUER": f"{release.neighbours.url}/elsewhere",
     }
     status, output, _ = await release.command("doctor", **{f"ANABRANCH_{name}": faults[name] for name in faults})
@@ -210,6 +211,7 @@ async def test_the_doctor_names_each_fault(release, secured):
         "PostgreSQL: LISTEN hears nothing: check ANABRANCH_DATABASE_DIRECT",
         "Topics: own.other.events is missing",
         "Secrets: FileNotFoundError",
+        "Schema registry: the schema registry ",
         "API: the token is unknown",
         "OIDC: the identity provider gave no JSON",
     ]:

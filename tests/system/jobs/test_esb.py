@@ -84,6 +84,24 @@ async def test_a_scenario_reports_after_its_reply_even_one_that_seemed_to_fail(s
     assert sorted(entry["data"] for entry in system.ledger(job.id)) == ["<a/>", '{"b": 1.10, "a":9007199254740993}']
 
 
+async def test_a_job_says_why_its_esb_is_not_called_until_it_is(system):
+    def warnings(job):
+        return [each for each in job.waiting_for if each.startswith("warning:")]
+
+    secret = unique("late")
+    (system.folder / "secrets").mkdir(exist_ok=True)
+    async with Target(lambda *_: 202) as esb:
+        job = await start(system, esb, auth={"secret": secret})
+        await system.job_when(job.id, warnings)
+        assert f"cannot read the secret {secret!r}" in warnings(await system.client.job(job.id))[0]
+        _, findings, _ = await system.command("doctor", ANABRANCH_SECRETS=str(system.folder / "secrets"))
+        assert f"warning Secrets: flow {job.flow}: cannot read the secret {secret!r}" in findings
+        (system.folder / "secrets" / secret).write_text("at-last")
+        await system.job_when(job.id, lambda job: esb.calls and job.status == "running" and not warnings(job))
+    await system.client.report([{"type": "job.finished", "root": job.id, "sources": 0, "status": "done"}])
+    assert (await system.client.wait(job.id, 60)).status == "done"
+
+
 async def test_an_esb_that_is_down_or_busy_is_called_again_under_one_key(system):
     answers = iter([429, {"sources": 0}])
     esb = Target(lambda *_: next(answers))
