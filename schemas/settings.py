@@ -189,7 +189,9 @@ class Settings(BaseSettings):
         try:
             settings = cls()
         except ValidationError as error:
-            raise SetupError(f"bad ANABRANCH_* variable: {format_validation_error(error)}") from None
+            field = f"({'|'.join(cls.model_fields)})(?=: )"
+            cause = re.sub(rf"(?:^|(?<=; )){field}", lambda found: variable(found[1]), format_validation_error(error))
+            raise SetupError(f"bad setting: {cause}") from None
         if missing := [variable(name) for name in required if not getattr(settings, name)]:
             raise SetupError(f"set {' and '.join(missing)} (`anabranch dev` writes a file `env` that has them)")
         return settings

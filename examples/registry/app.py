@@ -1,7 +1,6 @@
 """A registry of 20,000 customers, synced into two systems every night, and a report after each sync.
 
     anabranch dev app.py
-    mkdir -p .anabranch/secrets
     echo slack://TOKEN/CHANNEL > .anabranch/secrets/chat    # or any other Apprise URL
     anabranch apply nightly.yaml
     anabranch triggers run nightly

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ...schemas.errors import ForbiddenError, InvalidError
+from .flow_params import PARAMS_HELP, parse_params
 from .remote import AsJson, Text, api, first, group, print_json, print_table, printable, read_text
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ async def show(
 @commands.command()
 async def start(
     flow: str,
-    params: Annotated[list[str] | None, typer.Argument(help="NAME=VALUE, read as the flow declares its type.")] = None,
+    params: Annotated[list[str] | None, typer.Argument(help=PARAMS_HELP)] = None,
     priority: Annotated[int, typer.Option(min=0, max=9)] = 5,
     robot: Text = None,
     robots: Annotated[str | None, typer.Option("--group")] = None,
@@ -72,18 +72,9 @@ async def start(
     as_json: AsJson = False,
 ) -> None:
     """Start a main job."""
-    from ...schemas.jobs.parameters import from_text
-
-    if bad := [param for param in params or () if "=" not in param]:
-        raise InvalidError(f"write each parameter as NAME=VALUE, not {bad[0]!r}")
-    texts = dict(param.split("=", 1) for param in params or ())
-    try:
-        schema = (await api().flow(flow)).parameters if texts else {}
-    except ForbiddenError:
-        schema = {}
     job = await api().start(
         flow,
-        from_text(schema, texts),
+        await parse_params(flow, params or ()),
         idempotency_key=idempotency_key,
         priority=priority,
         robot=robot,

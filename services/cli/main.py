@@ -68,6 +68,15 @@ APP_HELP = "The app, as `module:name` or `file.py`."
 Port = Annotated[int, typer.Option(min=0, max=65535, help="The API's port.")]
 
 
+@cli.callback(invoke_without_command=True)
+def options(version: Annotated[bool, typer.Option("--version", help="Print the version, and exit.")] = False) -> None:
+    if version:
+        from importlib import metadata
+
+        print(f"anabranch {metadata.version('anabranch')}")
+        raise typer.Exit
+
+
 @cli.command()
 def demo(
     keep: Annotated[bool, typer.Option("--keep", help="Leave the console up, with example data.")] = False,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 import typer
 
 from ...schemas.errors import InvalidError
+from .flow_params import PARAMS_HELP, parse_params
 from .remote import (
     AsJson,
     Settings,
@@ -137,12 +138,13 @@ async def firings(
 @commands.command()
 async def run(
     name: str,
-    params: Annotated[list[str] | None, typer.Argument(help="More parameters: `key=text`, or `key:=JSON`.")] = None,
+    params: Annotated[list[str] | None, typer.Argument(help=PARAMS_HELP)] = None,
     job: Annotated[str | None, typer.Option(help="For a job trigger: the job to follow. [default: the latest]")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Fire a trigger once now, and exit 1 unless that starts a job."""
-    _print_firing(await api().run_trigger(name, parse_settings(params or ()), job_id=job), as_json=as_json)
+    more = await parse_params((await api().trigger(name)).flow, params) if params else {}
+    _print_firing(await api().run_trigger(name, more, job_id=job), as_json=as_json)
 
 
 @commands.command()

@@ -66,6 +66,7 @@ def deploy(
         values = {"url": url, "token": stack.token, "kafka": stack.kafka, "database": stack.database}
         variables = {f"ANABRANCH_{name.upper()}": value for name, value in values.items()}
         deployment = Deployment(stack.folder, variables, stack.processes)
+        (stack.folder / "secrets").mkdir(exist_ok=True)
         asyncio.run(migrate_all(Settings(kafka=stack.kafka, database=stack.database)))
 
         commands = {name: ["serve", name] for name in SERVICES if name not in without}

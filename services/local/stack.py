@@ -48,6 +48,8 @@ def local_stack(folder: Path | None = None, brokers: int = 1) -> Generator[Stack
     keep_data = folder is not None
     folder = folder.resolve() if folder else Path(tempfile.mkdtemp(prefix="anabranch-"))
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not any(folder.iterdir()):  # It will hold a token and secrets. One with other files in it is not ours to hide.
+        (folder / ".gitignore").write_text("*\n")
     with (folder / "lock").open("w") as lock:
         _acquire(lock, folder)
         with Processes(holding=[lock.fileno()], removing=[] if keep_data else [folder]) as processes:

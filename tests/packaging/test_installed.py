@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import zipfile
+from importlib import metadata
 from pathlib import Path
 
 import psutil
@@ -51,6 +52,11 @@ def test_the_demo_runs_from_the_wheel_beside_a_users_own_schemas(wheel, tmp_path
     assert "sync-people  done" in after
 
 
+def test_the_command_tells_its_version():
+    printed = subprocess.run([*COMMAND, "--version"], capture_output=True, text=True, check=True).stdout
+    assert printed == f"anabranch {metadata.version('anabranch')}\n"
+
+
 def test_without_the_local_extra_the_message_names_it():
     program = "import sys; sys.modules['rattler'] = None; from anabranch.services.cli.main import main; main()"
     result = subprocess.run([sys.executable, "-c", program, "demo"], capture_output=True, text=True)
@@ -68,6 +74,7 @@ async def test_dev_keeps_its_data_reloads_and_leaves_no_process_even_after_a_kil
         variables = dict(line.split("=", 1) for line in env.read_text().splitlines())
         assert variables.keys() == {"ANABRANCH_URL", "ANABRANCH_TOKEN", "ANABRANCH_KAFKA", "ANABRANCH_DATABASE"}
         assert env.stat().st_mode & 0o777 == 0o600
+        assert ((env.parent / "secrets").is_dir(), (env.parent / ".gitignore").read_text()) == (True, "*\n")
         return process, Client(variables["ANABRANCH_URL"], variables["ANABRANCH_TOKEN"])
 
     async def end(process, number):

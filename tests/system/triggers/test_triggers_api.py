@@ -90,6 +90,18 @@ async def test_a_trigger_from_the_command_line_runs_on_a_robot(system, client):
     assert [each["scheduled_at"][:10] for each in page["items"]] == ["2026-01-01"]
 
 
+async def test_parameters_are_typed_alike_for_a_job_and_for_a_trigger(system, client):
+    schema = {"type": "object", "properties": {"id": {"type": "integer"}, "zip": {"type": "string"}}}
+    await client.put_flow("typed-params", parameters=schema)
+    await client.put_trigger("typed-params", flow="typed-params", **RARELY)
+    for command in ("jobs", "start"), ("triggers", "run"):
+        assert (await system.command(*command, "typed-params", "id=5", "zip=10115", 'note:="7"'))[0] == 0
+    params = [(await client.job(job.id)).params async for job in client.jobs(flow="typed-params")]
+    assert params == [{"id": 5, "zip": "10115", "note": "7"}] * 2
+    await client.delete_trigger("typed-params")
+    await client.remove_flow("typed-params")
+
+
 async def test_preview_prints_the_rule_in_words_and_its_next_firings(system):
     options = "--timezone", "Europe/Berlin", "--after", "2026-10-25", "--count", "2"
     _, output, _ = await system.command("triggers", "preview", "0 30 2 * * *", *options, ANABRANCH_TOKEN="")
