@@ -60,17 +60,17 @@ class Tokens:
             if token := self.fresh:
                 return token
             try:
-                self._token = self._fetch()
+                token = self._token = self._fetch()
             except UnreachableError:
-                if not self._token or self._token.expires <= time.time():
+                if not (token := self._token) or token.expires <= time.time():
                     raise
-            self._renew_at = (time.time() + self._token.expires) / 2
-            return self._token
+            self._renew_at = (time.time() + token.expires) / 2
+            return token
 
     def discard(self, value: str) -> None:
         """For a token that has been refused."""
-        if self._token and self._token.value == value:
-            self._renew_at = 0
+        if (token := self._token) and token.value == value:
+            self._token = None
 
 
 @cache

@@ -34,6 +34,21 @@ def test_a_token_is_renewed_halfway_and_kept_through_an_outage(monkeypatch):
         tokens.get()
 
 
+def test_a_refused_token_is_not_kept_through_an_outage():
+    given = [oauth.Token("refused", 4e9)]
+
+    def fetch():
+        if not given:
+            raise UnreachableError("down")
+        return given.pop()
+
+    tokens = oauth.Tokens(fetch)
+    tokens.discard(tokens.get().value)
+    assert tokens.fresh is None
+    with pytest.raises(UnreachableError):
+        tokens.get()
+
+
 def test_a_provider_may_give_milliseconds(tmp_path, monkeypatch):
     (tmp_path / "msk_tokens.py").write_text("def token():\n    return 'signed', 4_000_000_000_000\n")
     monkeypatch.syspath_prepend(tmp_path)
