@@ -5,7 +5,7 @@ from functools import lru_cache
 from string import Template
 from typing import Any, NamedTuple
 
-from pydantic_core import to_json
+import msgspec
 
 from .database import Connection, Row
 
@@ -59,6 +59,8 @@ class Bulk:
         if not rows:
             return []
         for (name, as_text), values in zip(self._columns, transpose(rows), strict=True):
+            if values[0] is None and values.count(None) == len(values):
+                values = values[:1]  # `unnest` pads it with nulls.
             arguments[name] = array_text(values) if as_text else values
         return [Write(self._sql, arguments)]
 
@@ -70,7 +72,7 @@ def transpose(rows: Iterable[Sequence[Any]]) -> list[tuple[Any, ...]]:
 
 def array_text(numbers: Iterable[int]) -> str:
     """For `$1::text::bigint[]`. asyncpg takes ten times as long over each element of a list."""
-    return f"{{{to_json(tuple(numbers)).decode()[1:-1]}}}"
+    return f"{{{msgspec.json.encode(tuple(numbers)).decode()[1:-1]}}}"
 
 
 def unnest(columns: dict[str, str]) -> str:

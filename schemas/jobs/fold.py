@@ -243,8 +243,8 @@ class _Fold:
     def _sift(self, batches: list[SettledReport]) -> list[SettledReport]:
         """Keeps the rows that are news. The others go the way of any other report."""
         known: defaultdict[tuple[JobId, str], set[int]] = defaultdict(set)
-        for job in self.forest.leaves:
-            known[JobId(job.root, job.source), job.receiver].add(job.seq)
+        for job, leaf in self.forest.leaves.items() if batches else ():
+            known[leaf.parent, job.receiver].add(job.seq)
         fresh: list[SettledReport] = []
         taken: defaultdict[tuple[JobId, str], set[int]] = defaultdict(set)
         for batch in sorted(
@@ -294,7 +294,7 @@ class _Fold:
                 bump(source.children, receiver, SETTLED, sum(counts.get(status, 0) for status in FINAL))
                 bump(source.children, receiver, EXPECTED, source.sent)
         for job, leaf in self.forest.leaves.items() if closing else ():
-            source = closing.get(JobId(job.root, job.source))
+            source = closing.get(leaf.parent)
             if source and leaf.status in FINAL and job.receiver in source.receivers:
                 bump(source.children, job.receiver, SETTLED, self._expected(source, job.receiver, [job.seq]) - 1)
 

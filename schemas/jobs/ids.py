@@ -19,6 +19,11 @@ _SOURCE_NAME = re.compile(rf"[^/\x00-\x1f\ud800-\udfff]{{1,{SOURCE_NAME_CHARACTE
 _NESTING = re.compile(rf"/({_NUMBER})/({_NAME})/({_NUMBER})/({_SOURCE_NAME.pattern})")
 
 
+def hex_id(number: int) -> str:
+    """As the format `016x` gives it, and quicker."""
+    return number.to_bytes(8).hex()
+
+
 class JobId(NamedTuple):
     """A job's key: a main job has only `root`, and a source adds `source`. Also the primary key of its row."""
 
@@ -35,9 +40,10 @@ class JobId(NamedTuple):
         return cls(int(match[1], 16), int(match[2] or "0", 16), match[4] or "", int(match[3] or 0))
 
     def __str__(self) -> str:
-        if self.receiver:
-            return f"{self.root:016x}-{self.source:016x}-{self.seq}-{self.receiver}"
-        return f"{self.root:016x}-{self.source:016x}" if self.source else f"{self.root:016x}"
+        root, source, receiver, seq = self
+        if receiver:
+            return f"{hex_id(root)}-{hex_id(source)}-{seq}-{receiver}"
+        return f"{hex_id(root)}-{hex_id(source)}" if source else hex_id(root)
 
     @property
     def born(self) -> int:
@@ -56,7 +62,7 @@ class RootRef(NamedTuple):
     run: int
 
     def __str__(self) -> str:
-        return f"{self.id:016x}.{self.run}" if self.run else f"{self.id:016x}"
+        return f"{hex_id(self.id)}.{self.run}" if self.run else hex_id(self.id)
 
 
 class Place(NamedTuple):

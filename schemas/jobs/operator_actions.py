@@ -21,8 +21,8 @@ REPEAT_SECONDS = 5
 def amend(forest: Forest, node: Node, change: Amends, by: str | None, comment: str = "") -> Amendment:
     if isinstance(node, Root):
         return Amendment(node.ref, None, node.id, change, by, comment)
-    source = forest.sources[JobId(*node.id[:2])]
-    return Amendment(source.root, source.place, node.id, change, by, comment)
+    place = forest.sources[node.parent if isinstance(node, Leaf) else node.id].place
+    return Amendment(place.root, place, node.id, change, by, comment)
 
 
 def abort(forest: Forest, jobs: Iterable[Node], by: str | None, reason: str) -> list[Report]:
@@ -161,6 +161,6 @@ def _walk(forest: Forest, jobs: Iterable[Node], enters: Callable[[Node], bool] =
         children[parent_of(node)].append(node)
     found = list(seen := dict.fromkeys(jobs))
     for node in found:
-        if enters(node):
+        if node.id in children and enters(node):
             found += (child for child in children[node.id] if child not in seen)
     return found

@@ -255,10 +255,12 @@ class Leaf(CodeNode):
 
     key: bytes | None = None
     position: int | None = None
+    priority: int | None = None
+    """Its own, if an operator has given it one."""
+    parent: JobId = field(init=False)
 
-    @property
-    def parent(self) -> JobId:
-        return JobId(self.id.root, self.id.source)
+    def __post_init__(self) -> None:
+        self.parent = JobId(self.id.root, self.id.source)
 
     @property
     def is_queued(self) -> bool:

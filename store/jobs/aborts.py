@@ -59,7 +59,8 @@ async def lift(connection: Connection, jobs: Iterable[Node]) -> None:
     """A job may be given more than once, as it was at different times: all the receivers that had aborts count."""
     dropping: defaultdict[JobId, set[str]] = defaultdict(set)
     for job in jobs:
-        dropping[job.id].update(name for name, counts in job.descendants.items() if name and "aborted" in counts)
+        below = job.descendants if job.children else {}
+        dropping[job.id].update([name for name, counts in below.items() if name and "aborted" in counts])
     if dropping:
         await connection.execute(_LIFT, *transpose((str(job), " ".join(names)) for job, names in dropping.items()))
 

@@ -5,7 +5,8 @@ from dataclasses import fields
 from operator import itemgetter
 from typing import Any
 
-from pydantic_core import from_json, to_json
+from msgspec import json
+from pydantic_core import from_json
 
 from ...schemas.jobs.ids import JobId
 from ...schemas.jobs.tree import Drained, Leaf, Node, Outcome, Resolution, Root, SourceNode
@@ -84,16 +85,16 @@ def read_source(row: Row) -> SourceNode:
         parent_run=row["parent_run"],
         channel=row["channel"],
         orphaned=row["orphaned"],
-        highest=from_json(row["highest"]),
+        highest=json.decode(row["highest"]),
         superseded=row["superseded"],
-        drained=row["drained"] and Drained(*from_json(row["drained"])),
+        drained=row["drained"] and Drained(*json.decode(row["drained"])),
         detached=row["detached"],
     )
 
 
 def read_leaf(row: Row) -> Leaf:
     job = JobId(row["root"], row["source"], row["receiver"], row["seq"])
-    leaf = Leaf(job, *_read(row), key=row["key"], position=row["position"])
+    leaf = Leaf(job, *_read(row), key=row["key"], position=row["position"], priority=row["priority"])
     if row["history"] is None:  # It was simply `done`, and its times say it all.
         leaf.note(row["started"], None, str(leaf.outcome._replace(status="running")))
         leaf.note(row["finished"], None, str(leaf.outcome))
@@ -107,8 +108,8 @@ def node_writes(nodes: Iterable[Node]) -> list[Write]:
             leaves.append((*node.id, *_write(node), node.key, node.position))
         elif isinstance(node, SourceNode):
             fixed = *node.id[:2], str(node.parent), node.parent_run, node.generation, node.path
-            own = node.channel, node.orphaned, to_json(node.highest).decode()
-            earlier = node.superseded, node.drained and to_json(node.drained), node.detached
+            own = node.channel, node.orphaned, json.encode(node.highest).decode()
+            earlier = node.superseded, node.drained and json.encode(node.drained), node.detached
             sources.append((*fixed, *_write(node), *own, *earlier))
         elif isinstance(node, Root):
             roots.append(root_row(node))
@@ -123,8 +124,8 @@ def root_row(root: Root) -> tuple[Any, ...]:
 def _read(row: Row) -> tuple[Any, ...]:
     detail = row["detail"] and from_json(row["detail"])
     outcome = Outcome(row["run"], row["attempt"], row["own_status"], row["children"], detail)
-    tallies: list[Any] = from_json(row["tallies"]) if row["tallies"] else [{}, {}]
-    times, history = (row["started"], row["finished"]), from_json(row["history"] or b"[]")
+    tallies: list[Any] = json.decode(row["tallies"]) if row["tallies"] else [{}, {}]
+    times, history = (row["started"], row["finished"]), json.decode(row["history"] or b"[]")
     return (
         outcome,
         row["status"],
@@ -134,13 +135,13 @@ def _read(row: Row) -> tuple[Any, ...]:
         history,
         *tallies,
         bool(row.get("deleted")),
-        row["resolution"] and Resolution(*from_json(row["resolution"])),
+        row["resolution"] and Resolution(*json.decode(row["resolution"])),
     )
 
 
 def _write(node: Node) -> tuple[Any, ...]:
     *outcome, detail = node.outcome
-    tallies = to_json((node.children, node.deeper)).decode() if node.children else None
+    tallies = json.encode((node.children, node.deeper)).decode() if node.children else None
     own = *outcome, encode(detail) if detail else None, node.held
-    encoded = to_json(node.history), tallies, node.resolution and to_json(node.resolution)
+    encoded = json.encode(node.history), tallies, node.resolution and json.encode(node.resolution)
     return node.status, node.version, node.started, node.finished, *own, *encoded

@@ -47,12 +47,8 @@ _AFRESH = """
     where root = any($1)
 """
 _PRIORITIES = f"""
-    select job.root, job.source, job.receiver, job.seq, coalesce(job.priority, above.priority, main.priority)
-    from (
-        select found.* from {unnest(KEYS["receiver"])},
-            {lateral_lookup("receiver_jobs", KEYS["receiver"], "root, source, receiver, seq, priority, deleted")}
-        offset 0
-    ) as job {JOINS["receiver"]}
+    select job.root, job.source, coalesce(job.priority, main.priority)
+    from {unnest(KEYS["source"])} join anabranch.sources as job using (root, source) {JOINS["source"]}
 """
 _AWAITING_REDELIVERY = """
     select * from anabranch.receiver_jobs
@@ -136,14 +132,14 @@ async def redeliver(
     if not wanted:
         return 0
     async with database.transaction() as connection:
-        ids = [each.leaf.id for each in wanted]
-        forest, _ = await trees.load_only(connection, ids)
-        priorities = {JobId(*row[:4]): row[4] for row in await connection.fetch(_PRIORITIES, *transpose(ids))}
+        forest, _ = await trees.load_only(connection, [each.leaf.id for each in wanted])
+        sources = transpose({each.leaf.id[:2] for each in wanted})
+        priorities = {JobId(*row[:2]): row[2] for row in await connection.fetch(_PRIORITIES, *sources)}
         next_run: int = await connection.fetchval(f"select {NEXT_RUN}")
         reports, records = list[Report](), list[tuple[str, int, Content]]()
         for each in wanted:
             leaf = forest.leaves.get(each.leaf.id)
-            if leaf is None or leaf.run != each.leaf.run or leaf.id not in priorities:
+            if leaf is None or leaf.run != each.leaf.run or leaf.deleted or leaf.parent not in priorities:
                 continue
             if by is None and leaf.version != each.leaf.version:
                 continue
@@ -153,7 +149,8 @@ async def redeliver(
                 leaf.note(forest.now, by, "got a mended payload")
             reports += [amend(forest, leaf, "lift", by)] if leaf.held else []
             reports.append(_report(forest, leaf, Outcome(run, 0, "retry"), by))
-            record = retry_record(each, source, run, priorities[leaf.id], force=force)
+            priority = priorities[leaf.parent] if leaf.priority is None else leaf.priority
+            record = retry_record(each, source, run, priority, force=force)
             partition = -1 if each.position is None else split_position(each.position)[0]
             records.append((f"retry.{leaf.id.receiver}", partition, record))
         await trees.apply(connection, forest, reports)
@@ -201,8 +198,8 @@ async def fail_redeliveries(database: Database, leaves: Sequence[Leaf], error: s
 
 
 def _report(forest: Forest, leaf: Leaf, outcome: Outcome, by: str | None) -> LeafReport:
-    source = forest.sources[leaf.parent]
-    return LeafReport(source.root, source.place, leaf.id.receiver, leaf.id.seq, outcome, forest.now, by=by)
+    place = forest.sources[leaf.parent].place
+    return LeafReport(place.root, place, leaf.id.receiver, leaf.id.seq, outcome, forest.now, by=by)
 
 
 def retry_record(message: Redelivery, source: SourceNode, run: int, priority: int, *, force: bool) -> Content:
@@ -218,7 +215,7 @@ def retry_record(message: Redelivery, source: SourceNode, run: int, priority: in
     headers = [header for header in message.content.headers if header[0] not in own]
     headers += [(name, str(value).encode()) for name, value in own.items() if force or name != FORCE]
     value = message.content.value if message.mended is None else message.mended
-    return message.content.model_copy(update={"headers": headers, "value": value})
+    return Content(key=message.content.key, value=value, headers=headers)
 
 
 def _whole(stored: bytes | None) -> bytes:

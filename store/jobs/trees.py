@@ -93,7 +93,7 @@ async def load_only(connection: Connection, jobs: Collection[JobId]) -> tuple[Fo
     """Locks the jobs' trees, and loads the jobs and their parents. Jobs that do not exist are left out."""
     forest = await lock(connection, {job.root for job in jobs})
     jobs = [job for job in jobs if job.root in forest.roots]
-    await load_sources(connection, forest, {JobId(*job[:2]) for job in jobs if job.source})
+    await load_sources(connection, forest, [JobId(*key) for key in {job[:2] for job in jobs if job.source}])
     parents = {source.parent for job in jobs if (source := forest.sources.get(job))}
     await load_leaves(connection, forest, {job for job in (*jobs, *parents) if job.receiver})
     await load_sources(connection, forest, {leaf.parent for leaf in forest.leaves.values()})
