@@ -12,6 +12,10 @@ _SOURCE = "(replay)"
 REPLAY_SOURCE = locate(str(RootRef(0, 0)), _SOURCE).id.source
 """The key of a replay's one source, which is the same in every tree."""
 OVERTAKEN = "a later message with the same key has been handled here, and only `force` overwrites it"
+MAYBE_OVERTAKEN = (
+    "not sent: a job that was deleted, or is past its retention, may have sent a later message with the same key here, "
+    "and only `force` overwrites that"
+)
 
 
 def replay_place(root: int) -> Place:
@@ -22,7 +26,7 @@ class ReplayRequest(Strict):
     job_id: str | None = Field(default=None, description="A main job or a source, whose messages are sent.")
     since: AwareDatetime | None = Field(default=None, description="In place of a job: published at or after.")
     until: AwareDatetime | None = Field(default=None, description="Published before. The default is now.")
-    force: bool = Field(default=False, description="Also send those that a later message of their key has overtaken.")
+    force: bool = Field(default=False, description="Also send those that are overtaken, or may be.")
 
     @model_validator(mode="after")
     def _names_messages(self) -> Self:

@@ -33,6 +33,13 @@ _NOTE = f"""
     )
     {_MARK.format("select channel, unnest(terms) as term, until from keyed")}
 """
+_AT_RECEIVER = subjobs("(root, source, receiver) = (source.root, source.source, registered.name)")
+# A scenario need not name a source's channel before it closes it, and then only the receivers of its subjobs tell.
+_NOTE_UNOPENED = _MARK.format(f"""
+    select registered.channel, 0 as term, coalesce(source.finished, anabranch.clock()) as until
+    from anabranch.sources as source, anabranch.receivers as registered
+    where source.root = any($1) and source.channel is null and exists (select from {_AT_RECEIVER} as job offset 0)
+""")
 _MAY_HAVE_RUN = "key is not null and own_status not in ('error', 'skipped')"
 _REPLAYED = subjobs("(root, source) = (source.root, source.source)", _MAY_HAVE_RUN)
 _NOTE_REPLAYS = f"""
@@ -71,6 +78,7 @@ async def note(connection: Connection, locked: Sequence[int], *, by_key: bool) -
         await connection.execute(_LOCK)
         for statement in _NOTE, _NOTE_REPLAYS:
             await connection.execute(statement, locked, _MOST_KEYS if by_key else 0)
+        await connection.execute(_NOTE_UNOPENED, locked)
 
 
 async def merge_old(database: Database, micros: int) -> int:

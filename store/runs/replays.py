@@ -7,7 +7,7 @@ from ...schemas.access import Caller
 from ...schemas.errors import AnabranchError, ConflictError, InvalidError
 from ...schemas.jobs.ids import JobId
 from ...schemas.jobs.models import JobInfo, JobRequest
-from ...schemas.jobs.replays import OVERTAKEN, REPLAY_SOURCE, ReplayPlan, ReplayRequest, replay_place
+from ...schemas.jobs.replays import MAYBE_OVERTAKEN, OVERTAKEN, REPLAY_SOURCE, ReplayPlan, ReplayRequest, replay_place
 from ...schemas.jobs.reports import LeafReport, Report, RootReport, SourceReport
 from ...schemas.jobs.status import FINAL
 from ...schemas.jobs.tree import Leaf, Outcome, SourceNode
@@ -21,7 +21,7 @@ from ..jobs import trees
 from ..jobs.blocks import subjobs
 from ..jobs.create import Start, create_jobs
 from ..jobs.job_rows import read_source
-from ..jobs.later_messages import find_overtaken
+from ..jobs.later_messages import Overtaking, judge_overtaking
 from ..jobs.retries import Redelivery, retry_record
 from ..kafka.run_floor import NEXT_RUN
 from ..registry.receivers import Registration
@@ -116,7 +116,7 @@ async def claim(database: Database) -> Replaying | None:
 async def advance(database: Database, replay: Replaying, messages: Sequence[PastMessage], plan: ReplayPlan) -> None:
     """Sends the messages, after which `plan` is what is left. It does nothing if another copy got there first."""
     place, first = replay_place(replay.root), replay.plan.sent
-    # A subjob's first time is its message's, by which it is told from later ones on other partitions.
+    # A subjob's first time is its message's, which tells it from later ones on other partitions or in deleted trees.
     leaves = [
         Leaf(
             JobId(*place.id[:2], replay.receiver, seq),
@@ -126,9 +126,9 @@ async def advance(database: Database, replay: Replaying, messages: Sequence[Past
         )
         for seq, each in enumerate(messages, first)
     ]
-    overtaken = set[JobId]()
+    overtaken = Overtaking(set(), set())
     if not plan.force:  # A worker judges again when each would run. An outside consumer does not.
-        overtaken = await find_overtaken(database, plan.channel, replay.receiver, leaves, queued_too=False)
+        overtaken = await judge_overtaking(database, plan.channel, replay.receiver, leaves, queued_too=False)
     async with database.transaction() as connection:
         forest = await trees.lock(connection, [replay.root])
         if (
@@ -145,16 +145,17 @@ async def advance(database: Database, replay: Replaying, messages: Sequence[Past
         source = SourceNode(place.id, path=place.path)
         reports, records = _progress(replay, plan, forest.now), list[tuple[str, int, Content]]()
         for leaf, message in zip(leaves, messages, strict=False):
-            outcome, at = Outcome(run, 1, "skipped", 0, {"result": OVERTAKEN}), forest.now
-            if leaf.id not in overtaken:
-                outcome, at = Outcome(run, 0, "retry"), min(message.published, at)
+            # Even one that is not sent begins like this, since a retry of it needs its message's time.
+            outcome, at = Outcome(run, 0, "retry"), min(message.published, forest.now)
+            queued = LeafReport(place.root, place, *leaf.id[2:], outcome, at, forest.now, leaf.key, leaf.position)
+            reports.append(queued)
+            if refusal := _refusal(overtaken, leaf.id, run):
+                reports.append(queued._replace(outcome=refusal, at=forest.now))
+            else:
                 record = retry_record(
                     Redelivery(leaf, message.content, leaf.position), source, run, 0, force=plan.force
                 )
                 records.append((f"retry.{replay.receiver}", split_position(message.position)[0], record))
-            reports.append(
-                LeafReport(place.root, place, *leaf.id[2:], outcome, at, forest.now, leaf.key, leaf.position)
-            )
         await trees.apply(connection, forest, reports)
         await outbox.add_records(connection, records)
         if not plan.spans:
@@ -162,6 +163,13 @@ async def advance(database: Database, replay: Replaying, messages: Sequence[Past
         query = "update anabranch.replays set plan = $2, due = anabranch.clock() where root = $1"
         await connection.execute(query, replay.root, encode(plan))
     return None
+
+
+def _refusal(overtaken: Overtaking, job: JobId, run: int) -> Outcome | None:
+    """One in doubt may be its key's latest, so to skip it could make the replay `done` with a record missing."""
+    if job in overtaken.sure:
+        return Outcome(run, 1, "skipped", 0, {"result": OVERTAKEN})
+    return Outcome(run, 1, "error", 0, {"error": MAYBE_OVERTAKEN}) if job in overtaken.doubtful else None
 
 
 def _progress(replay: Replaying, plan: ReplayPlan, now: int) -> list[Report]:

@@ -27,7 +27,7 @@ from ..publisher import KafkaPublisher
 from .abort_cache import Aborts, Dropped, NothingToReport
 from .delivery import Delivery
 from .packing import DETAIL_BYTES, Line, Settled, SettledOutcomes, address, pack_lines, pack_outcomes
-from .retry_guard import AlreadyHandled, Overtaken, RetryGuard
+from .retry_guard import AlreadyHandled, MaybeOvertaken, Overtaken, RetryGuard
 
 _GATHER_SECONDS = 0.1
 _LOOK_SECONDS = 0.005
@@ -100,7 +100,7 @@ class Outcomes(Listener[Delivery]):
             if self._packed(task, status, encode(reason) if reason else None, started, ended):
                 return None
         detail = describe_failure(error)
-        if isinstance(error, Overtaken):
+        if isinstance(error, Overtaken | MaybeOvertaken):
             status = "error"
         elif isinstance(error, Dropped):
             detail["dropped"] = self._has_dropped = True

@@ -10,12 +10,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from ....schemas.jobs.counters import count
+from ....schemas.jobs.replays import MAYBE_OVERTAKEN
 from ....schemas.jobs.status import FAILED
 from ....schemas.jobs.tree import Leaf
 from ....schemas.kafka.records import FORCE, POSITION
 from ....store.jobs.job_reads import read_rows
 from ....store.jobs.job_rows import read_leaf
-from ....store.jobs.later_messages import find_overtaken
+from ....store.jobs.later_messages import judge_overtaking
 from ....streams.background.supervisor import retry_forever
 from ..execution.thread_pool import Stopped
 from ..publisher import KafkaPublisher
@@ -28,6 +29,11 @@ class Overtaken(Stopped):
         super().__init__(
             "not retried: a later message with the same key has been handled, and only `force` overwrites it"
         )
+
+
+class MaybeOvertaken(Stopped):
+    def __init__(self) -> None:
+        super().__init__(MAYBE_OVERTAKEN)
 
 
 class AlreadyHandled(Stopped):
@@ -110,7 +116,7 @@ class RetryGuard:
         rows = await read_rows(database, "receiver", {retry.id for retry in retries})
         leaves = {leaf.id: leaf for leaf in map(read_leaf, rows)}
         receiver = retries[0].route.receiver
-        overtaken = await find_overtaken(database, channel, receiver, list(leaves.values()), queued_too=False)
+        overtaken = await judge_overtaking(database, channel, receiver, list(leaves.values()), queued_too=False)
         verdicts: dict[Delivery, Stopped] = {}
         for retry in retries:
             leaf = leaves.get(retry.id)
@@ -118,8 +124,10 @@ class RetryGuard:
                 verdicts[retry] = NothingToReport("it is deleted")
             elif leaf.run >= retry.asked and _can_be_restated(leaf):
                 verdicts[retry] = AlreadyHandled(leaf)
-            elif leaf.id in overtaken:
+            elif leaf.id in overtaken.sure:
                 verdicts[retry] = Overtaken()
+            elif leaf.id in overtaken.doubtful:
+                verdicts[retry] = MaybeOvertaken()
         return verdicts
 
 

@@ -1,4 +1,4 @@
-"""A record's trail after later jobs have been deleted or aborted."""
+"""A record's trail, retries and replays after later jobs have been deleted or aborted."""
 
 import itertools
 import json
@@ -9,30 +9,34 @@ from support.system import move_clock
 from anabranch.schemas.access import PLATFORM
 from anabranch.schemas.jobs.ids import JobId, locate
 from anabranch.schemas.jobs.models import JobRequest
+from anabranch.schemas.jobs.replays import MAYBE_OVERTAKEN, REPLAY_SOURCE, ReplayPlan, ReplayRequest
 from anabranch.schemas.jobs.trail import TrailQuery
 from anabranch.schemas.kafka.events import parse_events
 from anabranch.schemas.kafka.records import Content
+from anabranch.schemas.registry.models import ReceiverSpec
 from anabranch.schemas.settings import Settings
 from anabranch.store.jobs import apply_events, operator_actions, search_index
 from anabranch.store.jobs.create import Start, start_together
 from anabranch.store.jobs.job_reads import read_rows
 from anabranch.store.jobs.job_rows import read_leaf
 from anabranch.store.jobs.later_messages import find_overtaken
-from anabranch.store.maintenance import retention
+from anabranch.store.maintenance import removed_messages, retention
 from anabranch.store.monitoring import trail
+from anabranch.store.registry import receivers
+from anabranch.store.runs import replays
 
 DAY = 86400
 steps = itertools.count(1)
 
 
-async def publish(database, *keys, unread=0, ends=True):
+async def publish(database, *keys, unread=0, ends=True, closes=True):
     """A tree whose messages are done at `crm`, a minute after the one before. Returns its first subjob."""
     await move_clock(database, 60 * (step := next(steps)))
     await start_together(database, [Start(JobRequest(flow="f", external=True), PLATFORM)], None)
     root, now = str(JobId(await database.fetchval("select max(root) from anabranch.main_jobs"))), await database.now()
     done = [[seq, key, step * 10 + seq, now, now] for seq, key in enumerate(keys)]
     events = [
-        {"type": "source.closed", "channel": "c", "messages": len(keys) + unread, "receivers": ["crm"]},
+        *[{"type": "source.closed", "channel": "c", "messages": len(keys) + unread, "receivers": ["crm"]}] * closes,
         {"type": "receiver.batch", "receiver": "crm", "done": done},
         *[{"type": "job.finished", "sources": 1}] * ends,
     ]
@@ -106,3 +110,93 @@ async def test_an_aborted_jobs_unread_messages_may_be_later_than_those_before_it
     assert [await shown(database, key) for key in "ab"] == [(first.root, False), (second.root, False)]
     third = await publish(database, "a")
     assert await shown(database, "a") == (third.root, True)
+
+
+async def register(database, name):
+    async def starts():
+        return [0], [0]
+
+    await move_clock(database, 60 * next(steps))
+    await receivers.register(database, PLATFORM, name, ReceiverSpec(channel="c"), starts)
+
+
+async def purge(database):
+    while await retention.Purge(database).step():
+        pass
+
+
+async def replay(database, name, *subjobs, force=False):
+    """Replays the messages of these subjobs, and returns the new ones."""
+    past = [read_leaf((await read_rows(database, "receiver", [job]))[0]) for job in subjobs]
+    messages = [
+        replays.PastMessage(Content(key=each.key, value=b"1"), each.position, each.started, each.key) for each in past
+    ]
+    plan = ReplayPlan(channel="c", topic="t", topic_id=None, spans={}, force=force)
+    receiver = await receivers.find(database, name)
+    job = await replays.begin(database, PLATFORM, receiver, ReplayRequest(job_id=str(past[0].parent)), plan, None)
+    await replays.advance(database, await replays.claim(database), messages, plan)
+    ids = [JobId(int(job.id, 16), REPLAY_SOURCE, name, seq) for seq in range(len(past))]
+    return sorted(map(read_leaf, await read_rows(database, "receiver", ids)), key=lambda leaf: leaf.id)
+
+
+def statuses(leaves):
+    """`retry` is one that was sent."""
+    return [leaf.status for leaf in leaves]
+
+
+async def test_a_replay_fails_what_a_deleted_job_may_have_overtaken_unless_forced(database):
+    await register(database, "crm")
+    earlier, first = await publish(database, "b"), await publish(database, "a", "b", "c")
+    later, latest = await publish(database, "a", "c"), await publish(database, "c")
+    for job in earlier, later:
+        await delete(database, JobId(job.root))
+    await purge(database)
+    past = [first._replace(seq=seq) for seq in range(3)]
+    doubted, _, overtaken = leaves = await replay(database, "crm", *past)
+    assert (statuses(leaves), doubted.outcome.detail) == (["error", "retry", "skipped"], {"error": MAYBE_OVERTAKEN})
+    assert await database.fetchval("select count(*) from anabranch.outbox where topic = 'retry.crm'") == 1
+    assert statuses(await replay(database, "crm", *past, force=True)) == ["retry"] * 3
+
+    # A retry of those that were not sent still goes by their messages' times, which are before the replay's.
+    await delete(database, JobId(latest.root))
+    await purge(database)
+    assert await find_overtaken(database, "c", "crm", leaves, queued_too=False) == {doubted.id, overtaken.id}
+
+
+async def test_retention_casts_doubt_only_for_a_receiver_that_was_there_and_on_messages_that_are_older(database):
+    await register(database, "crm")
+    old = await publish(database, "a", ends=False)
+    await publish(database, "b")
+    await register(database, "new")
+    recent = await publish(database, "c", ends=False)
+    await move_clock(database, 31 * DAY)
+    assert await retention.retire_old_trees(database, Settings()) == 1
+    await purge(database)
+    assert statuses(await replay(database, "new", old, recent)) == ["retry", "retry"]
+    await receivers.retire(database, PLATFORM, "crm")
+    await register(database, "crm")  # Its target is still the one that got those messages.
+    assert statuses(await replay(database, "crm", old, recent)) == ["error", "retry"]
+
+
+@pytest.mark.parametrize("most_keys", [100, 0])
+async def test_a_deleted_replay_casts_doubt_at_its_own_receiver(database, monkeypatch, most_keys):
+    monkeypatch.setattr(removed_messages, "_MOST_KEYS", most_keys)
+    first, later = await publish(database, "a", "b"), await publish(database, "a")
+    for name in "filled", "other":
+        await register(database, name)
+    [sent] = await replay(database, "filled", later)
+    await delete(database, JobId(sent.id.root))
+    await purge(database)
+    past = first, first._replace(seq=1)
+    assert statuses(await replay(database, "filled", *past)) == ["error", "retry" if most_keys else "error"]
+    assert statuses(await replay(database, "other", *past)) == ["retry", "retry"]
+
+
+async def test_a_deleted_job_casts_doubt_although_it_had_not_yet_named_its_sources_channel(database):
+    await register(database, "crm")
+    first = await publish(database, "a")
+    await delete(database, JobId((await publish(database, "a", closes=False)).root))
+    await purge(database)
+    leaves = list(map(read_leaf, await read_rows(database, "receiver", [first])))
+    assert await find_overtaken(database, "c", "crm", leaves, queued_too=True) == {first}
+    assert await shown(database, "a") == (first.root, False)
