@@ -2,7 +2,7 @@
 
 # pyright: reportPrivateUsage=false
 
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from copy import copy
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ from ..schemas.limits import BATCH_MESSAGES, check_name
 from ..schemas.pipelines.models import PipelineSpec
 from ..schemas.registry.models import DAY_SECONDS, FlowSpec, ReceiverSpec
 from .handlers.hooks import Call, Hook, entered, wrap
-from .handlers.signatures import Declarations, Handler, Parameters, Parser, Signature, make_spec, read_receiver
+from .handlers.signatures import Declarations, Handler, Parameters, Parser, Signature, forbids, make_spec, read_receiver
 from .jobs.context import Job, Message
 from .options import PipelineOptions
 from .pipelines.definition import PipelineDefinition
@@ -122,6 +122,7 @@ class App:
         rate_limit: float | None = None,
         batch_size: int | None = None,
         match: Mapping[str, Any] | None = None,
+        skip_if_missing: Sequence[str] = (),
         department: str = DEFAULT_DEPARTMENT,
     ) -> Callable[[ReceiverHandler], ReceiverHandler]:
         """Declares a receiver, which is called with each `Message` of the channel.
@@ -131,18 +132,22 @@ class App:
         `list[Message]`, the handler is called with a list.
 
         `match` has fields, such as `order.state`, and the value that each must have, or a list of values that it may
-        have. Any other message is `skipped` without a call.
+        have. Any other message is `skipped` without a call. One that lacks a field is `error`, since the name may be
+        misspelt, unless `skip_if_missing` lists that field or another field rules the message out.
         """
         self._check_new("receiver", name)
         check_name("channel", channel)
         options = {"concurrency": concurrency, "max_attempts": max_attempts, "backoff": backoff, "timeout": timeout}
-        wanted = {"channel": channel, "match": carried(f"{name}: `match`", match or {})}
-        spec = make_spec(ReceiverSpec, name, rate_limit=rate_limit, department=department, **wanted, **options)
+        wanted = {"match": carried(f"{name}: `match`", match or {}), "skip_if_missing": skip_if_missing}
+        place = {"channel": channel, "department": department}
+        spec = make_spec(ReceiverSpec, name, rate_limit=rate_limit, **place, **wanted, **options)
         if batch_size is not None and not 1 <= batch_size <= BATCH_MESSAGES:
             raise InvalidError(f"{name}: batch_size must be from 1 to {BATCH_MESSAGES:,}")
 
         def define(signature: Signature) -> None:
             parse, batch = read_receiver(signature)
+            if field := next((path for path in spec.match if forbids(parse, path)), None):
+                raise InvalidError(f"{name}: `match` names `{field}`, which the type of its payload forbids")
             size = batch_size or (100 if batch else None)
             self._receivers[name] = ReceiverDefinition(name, signature.handler, parse, size, spec)
 

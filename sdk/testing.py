@@ -18,14 +18,14 @@ from typing import Any, NamedTuple, TypeVar
 
 from pydantic_core import from_json
 
-from ..schemas.errors import NotFoundError, PermanentError, Skip
+from ..schemas.errors import NotFoundError, PermanentError
 from ..schemas.jobs.ids import JobId
 from ..schemas.jobs.models import JobInfo
 from ..schemas.jobs.state import carried
 from ..schemas.kafka.events import SourceCheckpoint
 from ..schemas.kafka.records import Headers, Record
 from ..schemas.values.exact import encode_exactly
-from ..schemas.values.matching import matches
+from ..schemas.values.matching import exclusion
 from .app import App, started
 from .background import watch_tasks
 from .handlers.calling import call_batch_receiver, call_flow, call_receiver, state_left
@@ -103,14 +103,16 @@ def deliver(app: App, name: str, data: Any, *, key: str | None = None, attempt: 
     """Hands a receiver one message.
 
     A receiver that takes batches gets a list of that message, and its result is a list or None. Raises what the
-    receiver raises, `Skip` if its `match` leaves the message out, and `NotFoundError` if there is no such receiver.
+    receiver raises, `Skip` if its `match` leaves the message out, `PermanentError` if that cannot be told, and
+    `NotFoundError` if there is no such receiver.
     """
     value = data if isinstance(data, bytes) else encode_exactly(data)
 
     async def call(app: App, sources: Sources) -> Any:
         receiver = _named("receiver", app.receivers, name)
-        if receiver.spec.match and not matches(receiver.spec.match, from_json(value)):
-            raise Skip("the receiver's `match` leaves it out")
+        spec = receiver.spec
+        if spec.match and (reason := exclusion(spec.match, spec.skip_if_missing, from_json(value))):
+            raise reason
         envelope = _Envelope(JobId(1, 1, name), None if key is None else key.encode(), value, attempt, sources)
         message = Message(receiver.parse(value), envelope)
         if not receiver.batch_size:

@@ -108,6 +108,11 @@ class ReceiverSpec(HttpTarget):
         description="With a `url`: post up to so many messages in one JSON array.",
     )
     match: Match = Field(default={}, description=f"{ABOUT_MATCH} Other messages are `skipped`, without a call.")
+    skip_if_missing: list[Label] = Field(
+        default=[],
+        max_length=100,
+        description="Fields of `match` that a message may lack, and is then `skipped`. Otherwise that is an `error`.",
+    )
     group: Label | None = Field(
         default=None, description="Somebody else's consumer group, which is only observed. Only an admin may set it."
     )
@@ -122,6 +127,8 @@ class ReceiverSpec(HttpTarget):
             raise InvalidError("`dead_letters` and `starts` need a `group`")
         if self.group and self.match:
             raise InvalidError("an observed group gets every record, so it cannot have a `match`")
+        if strays := [field for field in self.skip_if_missing if field not in self.match]:
+            raise InvalidError(f"`skip_if_missing` names `{strays[0]}`, which is not a field of `match`")
         if self.batch_size and not self.url:
             raise InvalidError("`batch_size` needs a `url`: a Python receiver states its own in its code")
         if self.group and self.url:

@@ -173,6 +173,23 @@ def validate_decoded(parser: Parser, value: Any) -> Any:
     return value if adapter is None else adapter.validate_python(value)
 
 
+def forbids(parser: Parser, path: str) -> bool:
+    """Whether its type refuses every payload with that field. Most types only ignore a field that they lack."""
+    if (adapter := _ADAPTERS.get(parser)) is None:
+        return False
+    steps, payload = tuple(path.split(".")), cast(Any, None)
+    for step in reversed(steps):
+        payload = {step: payload}
+    try:
+        adapter.validate_json(to_json(payload))
+    except ValidationError as error:
+        refused = [each["loc"] for each in error.errors() if each["type"] == "extra_forbidden"]
+        return any(place == steps[: len(place)] for place in refused)
+    except Exception:  # The type's own validator may raise anything for such a payload.
+        return False
+    return False
+
+
 def _validator(adapter: TypeAdapter[Any]) -> Callable[[bytes], Any]:
     if "'type': 'decimal'" not in repr(adapter.core_schema):
         return adapter.validate_json

@@ -209,7 +209,7 @@ class World:
         await self.earlier.drain()
         await send_dropped_messages(self.platform)
         await self.clearing.review_trees()
-        await self.aborts.refresh(self.database, await self.database.now())
+        await self.aborts.refresh(self.database)
         taken = "with taken as (delete from anabranch.outbox returning *) select topic, body from taken order by id"
         for topic, body in await self.database.fetch(taken):
             if reader := self.readers.get(topic.removeprefix("retry.")):

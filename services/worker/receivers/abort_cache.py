@@ -6,10 +6,13 @@ from ....schemas.jobs.ids import JobId, Place
 from ....schemas.values.encoding import SECOND
 from ....store.database import Database
 from ....store.jobs import aborts
+from ....store.maintenance import open_transactions
 from ..execution.thread_pool import Stopped
 
-# A change is stamped before its transaction commits.
-_OVERLAP = 60 * SECOND
+# A change is stamped before its transaction commits, so a read goes back to the oldest that was open at the last one.
+_MOST_OVERLAP = 60 * SECOND
+# For a clock that is put back by less than the time between two reads.
+_MARGIN = 2 * SECOND
 # So often they are all read again, which forgets those that the retention has removed.
 _FORGET = 86_400 * SECOND
 
@@ -33,13 +36,15 @@ class Aborts:
         self.by_root: dict[int, dict[JobId, dict[int, aborts.Abort]]] = {}
         self._dropping: set[tuple[JobId, str]] = set()
         self._unsaved: set[tuple[JobId, int, str]] = set()
-        self._read_at, self._news = 0, False
+        self._read_at, self._overlap, self._news = 0, 0, False
         self._reading = asyncio.Lock()
 
-    async def refresh(self, database: Database, now: int) -> None:
+    async def refresh(self, database: Database) -> None:
         async with self._reading:
+            now, age = await open_transactions.oldest(database, _MOST_OVERLAP)
             afresh = now // _FORGET != self._read_at // _FORGET
-            changed = await aborts.changed_since(database, 0 if afresh else self._read_at - _OVERLAP)
+            since = self._read_at - self._overlap if now >= self._read_at else now - _MOST_OVERLAP
+            changed = await aborts.changed_since(database, 0 if afresh else since)
             if afresh:
                 self.by_root, jobs = {}, {abort.job for abort in changed}
                 self._dropping = {each for each in self._dropping if each[0] in jobs}
@@ -47,7 +52,7 @@ class Aborts:
                 known = self.by_root.setdefault(abort.job.root, {}).setdefault(abort.job, {})
                 self._news |= abort.state != "lifted" and known.get(abort.generation) != abort
                 known[abort.generation] = abort
-            self._read_at = now
+            self._read_at, self._overlap = now, age + _MARGIN
 
     def take_news(self) -> bool:
         """Whether a new one has been read since the last call."""

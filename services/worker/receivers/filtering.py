@@ -6,8 +6,9 @@ from typing import Any
 from pydantic_core import from_json
 
 from ....schemas.errors import PermanentError, Skip
+from ....schemas.registry.models import ReceiverSpec
 from ....schemas.values.encoding import text_of
-from ....schemas.values.matching import Match, mismatch
+from ....schemas.values.matching import exclusion
 from .delivery import Delivery
 from .outcome_reporter import Outcomes
 
@@ -17,13 +18,17 @@ def _json(delivery: Delivery) -> Any:
 
 
 def keep_matching(
-    deliveries: list[Delivery], match: Match, outcomes: Outcomes, now: int, read: Callable[[Delivery], Any] = _json
+    deliveries: list[Delivery],
+    spec: ReceiverSpec,
+    outcomes: Outcomes,
+    now: int,
+    read: Callable[[Delivery], Any] = _json,
 ) -> list[Delivery]:
-    """Reports the others as `skipped`. One that cannot be read might have matched, so it is `error`."""
+    """Reports the others as `skipped`. One that might have been meant to match is `error`."""
     kept: list[Delivery] = []
     for delivery in deliveries:
         try:
-            reason = Skip(why) if (why := mismatch(match, read(delivery))) else None
+            reason = exclusion(spec.match, spec.skip_if_missing, read(delivery))
         except ValueError as error:
             reason = PermanentError(f"invalid payload: `match` needs JSON: {text_of(error)}")
         if reason is None or outcomes.unwanted(delivery):

@@ -36,7 +36,7 @@ class Receivers:
             if not known.spec.group and (handling := self._choose(known))
         }
         if mine:
-            await self._aborts.refresh(self._database, self._publisher.now())
+            await self._aborts.refresh(self._database)
         news = self._aborts.take_news()
         for key in self._running.keys() - mine.keys():
             log.warning("receiver %s was retired or changed, and stops running here as it was", key[0])

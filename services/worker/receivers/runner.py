@@ -84,7 +84,7 @@ class ReceiverRunner:
             with contextlib.suppress(UnreachableError, TimeoutError):  # Receivers work on without PostgreSQL.
                 async with asyncio.timeout(_ASK_SECONDS):  # `wait_for` can swallow the cancellation that stops us.
                     await self._publisher.clock.outrank_others(self._publisher.database)
-                    await self._aborts.refresh(self._publisher.database, self._publisher.now())
+                    await self._aborts.refresh(self._publisher.database)
         deliveries = await self._read(records, windows, max(run, self._publisher.clock.least_run))
         if self._registration.key_format != "text" or self._registration.format == "registry":
             await retry_forever("asking the schema registry", partial(self._read_formats, deliveries))
@@ -92,11 +92,11 @@ class ReceiverRunner:
             size, clock = self._handling.batch_size, self._publisher.clock
             self._executor = Executor(self._call, self._outcomes, self._registration.spec, clock, self.throttle, size)
             self._watch = Watch(self._publisher.database, self._name)
-        if (match := self._registration.spec.match) and self._registration.format == "registry":
+        if (spec := self._registration.spec).match and self._registration.format == "registry":
             read = await decoded_reader(self._publisher.formats, "registry", deliveries)
-            deliveries = keep_matching(deliveries, match, self._outcomes, self._publisher.clock.now(), read)
-        elif match:
-            deliveries = keep_matching(deliveries, match, self._outcomes, self._publisher.clock.now())
+            deliveries = keep_matching(deliveries, spec, self._outcomes, self._publisher.clock.now(), read)
+        elif spec.match:
+            deliveries = keep_matching(deliveries, spec, self._outcomes, self._publisher.clock.now())
         await self._watch.admit(deliveries, windows)
         if self._watch.watched:
             self._executor.call = partial(self._watch.call, self._call)

@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 from anabranch.sdk import InvalidError
 from anabranch.services.cli.main import cli
+from anabranch.store.maintenance.retention import Purge
 
 
 async def publish(client, channel, *messages):
@@ -34,17 +35,22 @@ async def command(system, *words, status=0):
     return result.output
 
 
-async def test_match_skips_other_messages_without_a_call_and_fails_one_that_it_cannot_read(system, client):
+async def test_match_skips_other_messages_without_a_call_and_fails_one_that_it_cannot_judge(system, client):
     name = unique("matching")
     async with Target(lambda *_: 200) as target:
-        await client.put_receiver(name, channel=name, url=target.url, match={"to.region": ["DE", "FR"]})
-        messages = [{"data": {"to": {"region": region}}} for region in ("DE", "US", None)]
-        job = await publish(client, name, *messages, {"data": 7}, {"text": "<to/>"})
-        assert job.receivers[name].counts == {"done": 1, "skipped": 3, "error": 1}
+        match = {"kind": "parcel", "to.region": ["DE", "FR"]}
+        await client.put_receiver(name, channel=name, url=target.url, match=match, skip_if_missing=["kind"])
+        messages = [{"data": {"kind": "parcel", "to": {"region": region}}} for region in ("DE", "US", None)]
+        lacking = [{"data": {"kind": "parcel", "to": {"country": "DE"}}}] * 30
+        job = await publish(client, name, *messages, {"data": 7}, {"text": "<to/>"}, *lacking)
+        assert (job.status, job.receivers[name].counts) == ("error", {"done": 1, "skipped": 3, "error": 31})
+        failed = await system.jobs(root_id=job.id, status="error", receiver=name)
+        assert sum("`to` has `country`" in each.error for each in failed) == 30
+        assert ({each.attempt for each in failed}, (await client.receiver(name)).breaker) == ({1}, None)
         assert bodies(target) == [messages[0]["data"]]
         assert {each.metadata["skipped"] for each in await system.jobs(root_id=job.id, status="skipped")} == {
             "`to.region` does not match",
-            "`match` names `to.region`, and there is no such field",
+            "it has no `kind`",
         }
     await client.retire_receiver(name)
 
@@ -93,7 +99,8 @@ async def test_a_replay_reaches_one_receiver_and_overwrites_nothing_newer_unless
         await client.retire_receiver(name)
 
 
-async def test_a_replayed_message_that_is_overtaken_while_it_waits_is_skipped(system, client):
+@pytest.mark.parametrize(("deleted", "status"), [(False, "skipped"), (True, "error")])
+async def test_a_replayed_message_that_is_overtaken_while_it_waits_is_not_sent(system, client, deleted, status):
     name = unique("overtaken")
     async with Target(lambda *_: 200) as target:
         await client.put_receiver(name, channel=name, url=target.url)
@@ -104,9 +111,16 @@ async def test_a_replayed_message_that_is_overtaken_while_it_waits_is_skipped(sy
             await connection.execute(lock, f"retry.{name}")
             replay = await client.replay(name, job_id=past.id)
             await system.job_when(replay.id, lambda job: job.counts["retry"])
-            await publish(client, name, {"key": "a", "data": "a2"})
-        assert (await client.wait(replay.id, PATIENCE)).receivers[name].counts == {"skipped": 1}
+            later = await publish(client, name, {"key": "a", "data": "a2"})
+            if deleted:
+                await client.delete(later.id)
+                while await Purge(system.database).step():
+                    pass
+        assert (await client.wait(replay.id, PATIENCE)).receivers[name].counts == {status: 1}
         assert bodies(target) == ["a1", "a2"]
+        if deleted:
+            assert (await client.retry(replay.id, force=True)).retried == 1
+            assert ((await client.wait(replay.id, PATIENCE)).status, bodies(target)) == ("done", ["a1"])
     await client.retire_receiver(name)
 
 

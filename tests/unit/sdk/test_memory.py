@@ -5,8 +5,9 @@ import contextlib
 from datetime import date
 
 import pytest
+from pydantic import BaseModel, Field
 
-from anabranch.sdk import App, InvalidError, PermanentError, Skip, UnreachableError, testing
+from anabranch.sdk import App, InvalidError, Message, PermanentError, Skip, UnreachableError, testing
 from anabranch.sdk.testing import Memory, deliver, run_flow
 
 
@@ -97,3 +98,27 @@ def test_deliver_follows_a_receivers_match():
     assert deliver(app, "r", {"region": "FR"}).result == "called"
     with pytest.raises(Skip):
         deliver(app, "r", {"region": "US"})
+    with pytest.raises(PermanentError, match="it has `country`"):
+        deliver(app, "r", {"country": "DE"})
+    app.receiver("mixed", channel="c", match={"region": "DE"}, skip_if_missing=["region"])(lambda message: "called")
+    with pytest.raises(Skip, match="it has no `region`"):
+        deliver(app, "mixed", {"country": "DE"})
+    with pytest.raises(InvalidError, match="`regoin`, which is not a field of `match`"):
+        app.receiver("stray", channel="c", match={"region": "DE"}, skip_if_missing=["regoin"])
+
+
+class Address(BaseModel, extra="forbid"):
+    post_code: str = Field(alias="postCode")
+
+
+class Parcel(BaseModel):
+    to: Address
+
+
+def test_a_match_on_a_field_that_the_payloads_type_forbids_is_refused():
+    def handler(message: Message[Parcel]): ...
+
+    App().receiver("r", channel="c", match={"to.postCode": "1", "undeclared": 1})(handler)
+    for field in "to.postcode", "to.region.name":
+        with pytest.raises(InvalidError, match=f"`{field}`, which the type of its payload forbids"):
+            App().receiver("r", channel="c", match={field: "1"})(handler)
