@@ -32,7 +32,24 @@ class Blocking:
         return call
 
     def __enter__(self) -> Any:
-        return Blocking(self._wait(self._target.__aenter__()), self._loop)
+        entering: list[asyncio.Task[Any]] = []
+
+        async def enter() -> Any:
+            entering.append(asyncio.create_task(self._target.__aenter__()))
+            return await entering[0]
+
+        async def undo() -> None:
+            for task in entering:
+                task.cancel()
+                await asyncio.wait([task])
+                if not task.cancelled() and not task.exception():
+                    await self._target.__aexit__(asyncio.CancelledError, asyncio.CancelledError(), None)
+
+        try:
+            return Blocking(self._wait(enter()), self._loop)
+        except (KeyboardInterrupt, SystemExit):  # No `__exit__` follows, and the loop would go on entering.
+            self._wait(undo())
+            raise
 
     def __exit__(self, *exception: object) -> Any:
         return self._wait(self._target.__aexit__(*exception))

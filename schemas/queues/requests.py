@@ -202,6 +202,11 @@ class FinishAndTake(TakeRequest):
         description="An earlier take's resources, to finish first. If that is refused, nothing is taken. "
         "Otherwise they stay finished, even if the take gets nothing.",
     )
+    withdraw: bool = Field(
+        default=False,
+        exclude=True,
+        description="Takes nothing, and gives back whatever the same request with this `Idempotency-Key` got.",
+    )
 
 
 class BreakLocks(Strict):

@@ -24,7 +24,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 _WAIT_MS = 60_000
 """A longer wait is made of several requests, since proxies close a silent connection."""
 _LAST_REPLY_SECONDS = 5
-"""How long the end of a block waits for a reply that may bring resources, in order to give them back."""
+"""How long a cancelled take, or the end of a block, waits for the API in order to give resources back."""
 
 _decoder: Any = cache(msgspec.json.Decoder)
 log = logging.getLogger("anabranch")
@@ -55,6 +55,9 @@ class LeaseCalls(Transport):
 
         It waits up to `timeout_ms` for its rule to be met, or for ever with -1. After that it raises
         `TimeoutExceededError`, and has taken nothing. Raises `QueueNotFoundError` if there is no such queue.
+
+        If it is cancelled, it gives back whatever it had just been granted. With an `idempotency_key` it does not, so
+        that a repeat can get those resources.
         """
         key = idempotency_key or uuid4().hex
         deadline = float("inf") if timeout_ms == FOR_EVER else time.monotonic() + timeout_ms / 1000
@@ -65,6 +68,10 @@ class LeaseCalls(Transport):
             except TimeoutExceededError:
                 if (wait := round(min((deadline - time.monotonic()) * 1000, _WAIT_MS))) <= 0:
                     raise
+            except asyncio.CancelledError:
+                if not idempotency_key:
+                    await self._withdraw(queue, request, key)
+                raise
 
     async def finish_resources(
         self,
@@ -102,6 +109,15 @@ class LeaseCalls(Transport):
         Raises `LeaseLostError` if the take no longer holds one of them.
         """
         return (await self._post(Changed, queue, "unlock", {"lease": lease, "ids": ids_of(resources)})).ids
+
+    async def _withdraw(self, queue: str, request: TakeOptions, key: str) -> None:
+        """It is tried only once, so that a cancellation does not wait for an API that is away."""
+        options = {"body": {**request, "withdraw": True}, "idempotency_key": key, "repeat": Repeat.NEVER}
+        try:
+            async with asyncio.timeout(_LAST_REPLY_SECONDS):
+                await self._call("POST", "queues", queue, "take", **options)
+        except (AnabranchError, TimeoutError) as error:
+            log.warning("a cancelled take of %s may have left resources to their lease: %r", queue, error)
 
     async def _post(self, reply: type[Reply], queue: str, action: str, body: Any, key: str | None = None) -> Reply:
         """Only for what may be repeated."""
@@ -282,8 +298,10 @@ class Take:
     async def _stop_taking(self) -> None:
         """A `finish_and_take` may still be under way, after a cancellation or a plain client's Ctrl-C."""
         self._has_ended = True
-        if self._waiting:
-            self._waiting.cancel()
+        if self._waiting and not self._waiting.done():
+            if not self._waiting.cancelling():
+                self._waiting.cancel()
+            await asyncio.wait([self._waiting])  # It withdraws its take.
         if self._asking and not self._asking.done():
             try:
                 await asyncio.wait([self._asking], timeout=_LAST_REPLY_SECONDS)

@@ -51,6 +51,7 @@ from ..permissions import Once, Operator, Paged, Reader, Reporter
 from ..state import State
 from .batching import QueueBatches
 from .long_poll import WaitingTakes
+from .withdrawing import withdraw
 
 
 @asynccontextmanager
@@ -96,9 +97,13 @@ async def take(
     request.check()
     if key:  # A repeat that waits less long is the same take.
         asked = {field: value for field, value in request if field != "finish" or value} | {"timeout_ms": 0}
+        del asked["withdraw"]
         key = key._replace(fingerprint=Key.of(request=encode(asked)).fingerprint)
     batches: QueueBatches = http.app.state.queue_batches
     queue = await batches.open(caller, name)
+    if request.withdraw:
+        await withdraw(http.app.state.shared.database, queue, key)
+        return _reply(Taken(None, request.lease_ms or queue.info.lease_ms, None, []))
     if request.finish:
         ending = _ending(request.finish, lambda: msgspec.json.decode(http.state.json, type=_VerbatimTake).finish)
         try:
