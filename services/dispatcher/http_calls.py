@@ -1,6 +1,7 @@
 """The platform's HTTP calls to ESBs and receivers."""
 
 import asyncio
+import time
 from base64 import b64encode
 from collections.abc import Mapping
 from contextvars import ContextVar
@@ -60,7 +61,8 @@ class _StaleConnectionError(CallError):
 
 
 _reused = ContextVar("reused", default=False)
-_NO_CREDENTIAL: tuple[dict[str, str], list[str]] = {}, []
+_SECRET_SECONDS = 1
+_REFUSED = HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN
 
 
 class _Pool(aiohttp.TCPConnector):
@@ -86,6 +88,7 @@ class Calls:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._proxy_for = settings, lru_cache(1024)(proxy_for)
         self._tokens: dict[tuple[str | None, ...], Tokens] = {}
+        self._secrets: dict[str, tuple[float, str]] = {}
         tls = http_context(settings.http_ca_file) if settings.http_ca_file else True
         # No cookies: what one target sets must not reach another.
         self._kept_alive, self._single_use = (
@@ -99,14 +102,22 @@ class Calls:
         It uses a new connection, because a server may close an idle one just as a request is sent, and nothing
         tells that from a lost reply. It raises Unavailable if the call was surely not made, and otherwise CallError.
         """
-        return await self._post(self._single_use, target, body, headers, timeout)
+        secret = self._secret(target.auth, 0) if target.auth else ""
+        return await self._post(self._single_use, target, secret, body, headers, timeout)
 
     async def post_repeatable(self, target: HttpTarget, body: bytes, headers: Mapping[str, str]) -> Reply:
-        """As `post`, on a kept-alive connection. If that ends before any reply, the call is repeated on a new one."""
+        """As `post`, on a kept-alive connection. If that ends before any reply, the call is repeated on a new one.
+
+        Its secret may be a second old, so a call that is refused is also repeated if the secret has changed.
+        """
+        secret = self._secret(target.auth, _SECRET_SECONDS) if target.auth else ""
         try:
-            return await self._post(self._kept_alive, target, body, headers, None)
+            reply = await self._post(self._kept_alive, target, secret, body, headers, None)
         except _StaleConnectionError:
             return await self.post(target, body, headers, None)
+        if target.auth and reply.status in _REFUSED and self._secret(target.auth, 0) != secret:
+            return await self.post(target, body, headers, None)
+        return reply
 
     async def close(self) -> None:
         await self._kept_alive.close()
@@ -116,25 +127,29 @@ class Calls:
         self,
         session: aiohttp.ClientSession,
         target: HttpTarget,
+        secret: str,
         body: bytes,
         headers: Mapping[str, str],
         timeout: float | None,
     ) -> Reply:
         _reused.set(False)
+        secrets: list[str] = []
         try:
-            credential, secrets = await self._credential(target.auth) if target.auth else _NO_CREDENTIAL
+            if target.auth:
+                credential, secrets = await self._credential(target.auth, secret)
+                headers = {**headers, **credential}
             async with session.post(
                 target.url or "",
                 data=body,
-                headers={**headers, **credential, **trace_headers()},
+                headers={**headers, **trace} if (trace := trace_headers()) else headers,
                 allow_redirects=False,
                 proxy=self._proxy_for(target.url or ""),
                 timeout=_time_limits(timeout),
             ) as response:
                 _reused.set(False)  # It answered, so it was not stale.
-                content = bytearray()
-                while len(content) < BODY_BYTES and (chunk := await response.content.readany()):
-                    content += chunk
+                content, stream = bytearray(), response.content
+                while len(content) < BODY_BYTES and not stream.at_eof():
+                    content += await stream.readany()
         except (SetupError, UnreachableError) as error:
             raise Unavailable(str(error)) from None
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
@@ -156,10 +171,21 @@ class Calls:
         wait = response.headers.get("Retry-After")
         return Reply(response.status, bytes(content), seconds_to_wait(wait) if wait else None, secrets)
 
-    async def _credential(self, auth: Auth) -> tuple[dict[str, str], list[str]]:
-        secret = read_secret(self._settings, auth.secret)
+    def _secret(self, auth: Auth, seconds: float) -> str:
+        """Reads its file, unless that was read within so many seconds."""
+        now = time.monotonic()
+        if (known := self._secrets.get(auth.secret)) and now - known[0] < seconds:
+            return known[1]
+        try:
+            secret = read_secret(self._settings, auth.secret)
+        except SetupError as error:
+            raise Unavailable(str(error)) from None
         if not secret or not secret.isprintable():
-            raise SetupError(f"the secret {auth.secret!r} must be one line of text")
+            raise Unavailable(f"the secret {auth.secret!r} must be one line of text")
+        self._secrets[auth.secret] = now, secret
+        return secret
+
+    async def _credential(self, auth: Auth, secret: str) -> tuple[dict[str, str], list[str]]:
         if auth.token_url:
             client, _, password = secret.partition(":")
             if not password:

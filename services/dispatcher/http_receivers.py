@@ -1,12 +1,13 @@
 """A receiver that is an HTTP endpoint."""
 
 from base64 import b64encode
-from functools import partial
+from functools import lru_cache, partial
 from http import HTTPStatus
-from typing import Any
+from typing import Any, cast
 from urllib.parse import quote
 
 from ...schemas.errors import PermanentError, Unavailable
+from ...schemas.jobs.ids import JobId
 from ...schemas.kafka.records import Headers
 from ...schemas.values.encoding import encode
 from ...schemas.values.json_checks import is_json
@@ -15,6 +16,7 @@ from ...sdk.jobs.context import Message
 from ...store.registry.receivers import Registration
 from ...streams.payloads.formats import as_json
 from ..worker.receivers.calling import Handling
+from ..worker.receivers.delivery import Delivery
 from .http_calls import CallError, Calls, Reply
 
 _DOWN = 429, 502, 503, 504
@@ -36,20 +38,23 @@ def handling(calls: Calls, known: Registration) -> Handling | None:
 
 
 async def _post(calls: Calls, known: Registration, message: Message[Any]) -> None:
-    body = _payload(known, message)
-    kind = "application/json" if is_json(body) else "application/octet-stream"
-    kind = "text/plain; charset=utf-8" if known.format == "text" else kind
+    body, delivery = _payload(known, message), _delivery(message)
+    if known.format == "text":
+        kind = "text/plain; charset=utf-8"
+    else:
+        kind = "application/json" if is_json(body) else "application/octet-stream"
     headers = {
         "Content-Type": kind,
         "Idempotency-Key": message.job_id,
-        "Anabranch-Root": message.root_id,
-        "Anabranch-Attempt": str(message.attempt),
+        "Anabranch-Root": _root_id(delivery.route.root),
+        "Anabranch-Attempt": str(delivery.attempt),
     }
     if (key := message.key) is not None:
         headers["Anabranch-Key"] = key[:256] if key.isascii() and key.isalnum() else quote(key[:256])
-    if message.raw is None:
+    if delivery.value is None:
         headers["Anabranch-Tombstone"] = "true"
-    headers |= _record_headers(message._envelope.headers)  # pyright: ignore[reportPrivateUsage]
+    if delivery.unusual:
+        headers |= _record_headers(delivery.unusual)
     _check(await calls.post_repeatable(known.spec, body, headers))
 
 
@@ -64,7 +69,8 @@ async def _post_batch(calls: Calls, known: Registration, messages: list[Message[
 
 def _item(known: Registration, message: Message[Any]) -> bytes:
     about: dict[str, Any] = {"id": message.job_id, "key": message.key, "attempt": message.attempt}
-    if own := {name: raw for name, raw in message.headers.items() if not name.startswith("anabranch-")}:
+    given = _delivery(message).unusual
+    if given and (own := {name: raw for name, raw in given if not name.startswith("anabranch-")}):
         about["headers"] = {name: (raw or b"").decode(errors="backslashreplace") for name, raw in own.items()}
     payload = _payload(known, message)
     if message.raw is None:
@@ -77,11 +83,21 @@ def _item(known: Registration, message: Message[Any]) -> bytes:
         return encode(about | {"base64": b64encode(payload).decode()})
 
 
+def _delivery(message: Message[Any]) -> Delivery:
+    return cast(Delivery, message._envelope)  # pyright: ignore[reportPrivateUsage]
+
+
+@lru_cache(1024)
+def _root_id(root: int) -> str:
+    return str(JobId(root))
+
+
 def _payload(known: Registration, message: Message[Any]) -> bytes:
     return b"" if message.raw is None else as_json(message.data) if known.format == "registry" else message.raw
 
 
 def _check(reply: Reply) -> None:
+    """Only the status counts. A body is the endpoint's own, and may well echo a payload that speaks of errors."""
     if reply.status in _DOWN:
         raise Unavailable(str(reply), retry_after=reply.retry_after or (1 if reply.status == 429 else None))
     if reply.status >= 500 or reply.status in _MAY_PASS:
