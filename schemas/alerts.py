@@ -32,7 +32,7 @@ DIGEST_NOTICES = 10
 """A digest spells out so many notices, and counts the rest."""
 _ERROR_CHARACTERS = 300
 # What a chat would take for a call to somebody, in text that is a user's data.
-_MENTION = re.compile(r"(<(?=[!@#])|@(?=everyone|here|channel|all\b))")
+_MENTION = re.compile(r"(<(?=[!@#])|@(?=everyone|here|channel|all\b)|(?<![^\W_])@(?=\w))")
 
 
 class AlertSpec(Strict):
@@ -110,4 +110,5 @@ def compose(notices: Sequence[Notice], counts: Mapping[str, int], url: str) -> t
         parts = ["\n".join(filter(None, (each.title, clip(each.text, 500), url + each.link))) for each in notices]
         if left_out := total - len(notices):
             parts.insert(len(parts) // 2, f"{left_out:,} more: {url}/")
+    title = " ".join(title.split())  # A mail's subject is one line.
     return _MENTION.sub("\\1\u200b", title), _MENTION.sub("\\1\u200b", "\n\n".join(parts))

@@ -10,6 +10,7 @@ from typing import Any
 from ...schemas.errors import SetupError, UnreachableError
 from ...schemas.settings import Settings
 from ..secrets import read_secret
+from .markdown import written_for
 
 _SECONDS = 45
 """Less than a sender's lease."""
@@ -50,8 +51,19 @@ def _notify(secret: str, url: str, title: str, body: str, tone: str) -> None:
             f"the secret {secret!r} is not an Apprise URL, such as slack://TOKEN/CHANNEL, or jsons://HOST/PATH for a "
             "plain webhook"
         )
-    for each in destination:  # Telegram, for one, refuses a long digest, which would then hold up all later notices.
-        if each.overflow_mode == apprise.OverflowMode.UPSTREAM:
-            each.overflow_mode = apprise.OverflowMode.SPLIT
-    if not destination.notify(body, title, notify_type=tone, body_format=apprise.NotifyFormat.TEXT):
+    taken = [_notify_one(each, title, body, tone) for each in destination]
+    if not all(taken):
         raise UnreachableError(f"the destination in the secret {secret!r} is down, or refused the message")
+
+
+def _notify_one(service: Any, title: str, body: str, tone: str) -> bool:
+    import apprise
+
+    # Telegram, for one, refuses a long digest, which would then hold up all later notices.
+    if service.overflow_mode == apprise.OverflowMode.UPSTREAM:
+        service.overflow_mode = apprise.OverflowMode.SPLIT
+    given = apprise.NotifyFormat.TEXT
+    if written := written_for(service, title, body):
+        (title, body), given = written, service.resolve_format(given)  # Apprise then converts nothing.
+    alone: Any = apprise.Apprise(service, asset=service.asset)
+    return bool(alone.notify(body, title, notify_type=tone, body_format=given))
