@@ -742,6 +742,9 @@ class BlockingClient:
 
         It waits up to `timeout_ms` for its rule to be met, or for ever with -1. After that it raises
         `TimeoutExceededError`, and has taken nothing. Raises `QueueNotFoundError` if there is no such queue.
+
+        If it is cancelled, it gives back whatever it had just been granted. With an `idempotency_key` it does not, so
+        that a repeat can get those resources.
         """
         ...
 

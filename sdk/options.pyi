@@ -134,6 +134,7 @@ class ReceiverOptions(TypedDict, total=False):
     rate_limit: float | None
     batch_size: int | None
     match: Mapping[str, Any]
+    skip_if_missing: list[str] | tuple[str, ...]
     group: str | None
     dead_letters: str | None
     starts: Literal['earliest', 'latest']

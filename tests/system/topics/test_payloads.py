@@ -40,7 +40,7 @@ async def test_avro_reaches_handlers_triggers_and_endpoints_and_outlasts_an_outa
             assert [job.status for _, job in sorted((await outcomes(bare, "orders", "picky", 3)).items())] == [
                 "done",
                 "skipped",
-                "skipped",
+                "error",  # The tombstone may delete a record that had matched.
             ]
             posts = {given["Anabranch-Key"]: (given, body) for given, body in endpoint.calls}
             assert json.loads(posts["a"][1]) == {"total": "1.00"}
