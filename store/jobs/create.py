@@ -66,11 +66,12 @@ _INSERT = Bulk(
     _GIVEN | {"created": "bigint", "expires": "bigint"} | SAVED_ROOT,
 )
 # The ids are led by the time, so that none is given out again after a restore from backup.
+# The planner cannot see the count, or it would plan the statement anew for each start.
 _IDS_AND_FLOWS = f"""
     select now, case when row_number() over () = 1 then ids end as ids, known.* from (
         select anabranch.clock() as now, array(
             select (anabranch.clock() / 1000) << 20 | nextval('anabranch.main_job_numbers') % (1 << 20)
-            from generate_series(1, $2::integer)
+            from generate_series(1, (select $2::integer))
         ) as ids offset 0
     ) as fresh left join ({flows.ACTIVE}) as known on true
 """

@@ -18,7 +18,7 @@ _VERSIONS = """
     select flow, version, spec, coalesce(version = active, false) as active
     from anabranch.flow_versions left join anabranch.flows on name = flow
 """
-ACTIVE = f"{_VERSIONS} where version = active and name = any($1)"
+ACTIVE = f"{_VERSIONS} where version = active and name = any((select $1::text[])::text[])"
 _ACTIVATE = "insert into anabranch.flows values ($1, $2) on conflict (name) do update set active = excluded.active"
 
 
