@@ -23,13 +23,21 @@ SAMPLES = 40
 
 # One in 5,000 is tagged `rare` and has a low priority, so that no search meets it at the head of the queue.
 FILL = """
-    insert into anabranch.resources (queue, id, status, priority, tags, created, updated, value)
-    select (select id from anabranch.queues where name = 'large'), nextval('anabranch.resource_ids'),
-        $1::anabranch.resource_status, case when n % 5000 = 0 then 5 else 10 + n % 1000 end,
+    with given as materialized (
+        select (select id from anabranch.queues where name = 'large') as queue,
+            nextval('anabranch.resource_ids') as id, n
+        from generate_series(1, $2::integer) as n
+    ), contents as (
+        insert into anabranch.resource_values (queue, id, value)
+        select queue, id, convert_to(n::text, 'UTF8') from given
+    )
+    insert into anabranch.resources (queue, id, status, priority, tags, created, updated, value_bytes)
+    select queue, id, $1::anabranch.resource_status, case when n % 5000 = 0 then 5 else 10 + n % 1000 end,
         array[case when n % 5000 = 0 then 'rare' else 'common-' || n % 10 end],
-        anabranch.clock() - $2 + n, anabranch.clock() - $2 + n, convert_to(n::text, 'UTF8')
-    from generate_series(1, $2::integer) as n
+        anabranch.clock() - $2 + n, anabranch.clock() - $2 + n, length(n::text)
+    from given
 """
+TABLES = "anabranch.resources, anabranch.resource_values"
 SEARCHES: dict[str, dict[str, Any]] = {
     "no condition": {},
     "a common tag": {"tags": ["common-3"]},
@@ -62,7 +70,7 @@ async def drained_per_second(client: Client, deployment: Deployment, size: int, 
     queue = (await client.put_queue("drain")).name
     for first in range(0, size, ENQUEUE_BATCH):
         await client.add_resources(queue, ({"value": payload(n)} for n in range(first, size)[:ENQUEUE_BATCH]))
-    await execute(database, "analyze anabranch.resources")
+    await execute(database, f"analyze {TABLES}")
     command = sys.executable, __file__, "--work", queue, "--takers", str(takers)
     environment = {"ANABRANCH_URL": url, "ANABRANCH_TOKEN": token}
     workers = [
@@ -85,7 +93,7 @@ async def drained_per_second(client: Client, deployment: Deployment, size: int, 
     if (counts := (await client.queue(queue)).counts)["processed"] != size:
         raise RuntimeError(f"the drain ended wrong: {counts}")
     await client.delete_queue(queue)
-    await execute(database, "vacuum anabranch.resources")  # PgQueuer starts each round with new tables.
+    await execute(database, f"vacuum {TABLES}")  # PgQueuer starts each round with new tables.
     return size / seconds
 
 
@@ -111,7 +119,7 @@ async def wake_ups(client: Client) -> list[float]:
 async def searches(client: Client, database: str, waiting: int) -> None:
     await client.put_queue("large")
     await asyncio.gather(execute(database, FILL, "processed", 5 * waiting), execute(database, FILL, "new", waiting))
-    await execute(database, "vacuum analyze anabranch.resources")
+    await execute(database, f"vacuum analyze {TABLES}")
     await execute(database, "checkpoint")
     print(f"\nA take of one, with {waiting:,} waiting and {5 * waiting:,} finished:")
     for name, conditions in SEARCHES.items():

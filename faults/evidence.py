@@ -39,7 +39,7 @@ _QUERIES = {
     "states": "select key, (convert_from(value, 'UTF8')::json ->> 'next')::integer as next from anabranch.flow_states",
     "observed": f"select {_ROOT} as root, convert_from(key, 'UTF8') as key, status::text from {_OBSERVED} as job",
     "tasks": "select id::integer, status from anabranch.tasks",
-    "resources": "select id::text, status::text, convert_from(result, 'UTF8') as result from anabranch.resources",
+    "resources": "select id::text, status::text, convert_from(result, 'UTF8') as result from anabranch.resource_states",
     "firings": "select name, scheduled, result from anabranch.firings join anabranch.triggers on id = trigger",
     "rejected": 'select topic, partition, "offset" from anabranch.rejected',
 }

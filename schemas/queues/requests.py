@@ -160,8 +160,9 @@ class TakeRequest(Conditions):
         """Whether it must wait for other takes to end.
 
         Skipping their rows is right only if they are sure to remove them, and this one is content with the rest.
+        What is in progress may be in their leases.
         """
-        return self.rule != "at_most" or self.set_status in (None, self.status)
+        return self.rule != "at_most" or self.set_status in (None, self.status) or self.status == "in_progress"
 
     @property
     def demand(self) -> str:

@@ -11,7 +11,7 @@ from ...store.kafka import mistakes
 from ...store.maintenance import deadlines, frozen_transactions, orphaned_subjobs, retention
 from ...store.monitoring import throughput
 from ...store.pipelines import batch_leases, task_actions, task_registration
-from ...store.queues import resource_leases, resources
+from ...store.queues import held_resources, resource_leases, resources
 from ...store.registry import rollbacks, stranded_jobs
 from ...store.registry.robots import Robot
 from ...streams.background import watchdog
@@ -58,6 +58,7 @@ async def run_dispatcher(platform: Platform) -> None:
         purging_deleted_trees=every(5, retention.Purge(database).step),
         removing_old_bookkeeping=every(60, partial(retention.remove_old_bookkeeping, database, settings)),
         ending_resource_leases=every(1, partial(resource_leases.end_overdue_leases, database)),
+        putting_held_resources_back=every(1, partial(held_resources.put_back_old, database)),
         purging_finished_resources=every(5, partial(resources.purge_finished, database)),
         **alerts.loops(platform),
         **tracked_channels.loops(platform),

@@ -21,7 +21,7 @@ _SUBJECTS = {
     r"/jobs/([0-7][0-9a-f]{15})\b.*": "select flow from anabranch.main_jobs where root = ('x' || $1)::bit(64)::bigint",
     r"/rejected/([0-9]{1,18})\b.*": "select topic from anabranch.rejected where id = $1::text::bigint",
     r"/queues/([^/]+)/resources/([0-9]{1,18})": """
-        select reference from anabranch.resources
+        select reference from anabranch.resource_values
         where queue = (select id from anabranch.queues where name = $1) and id = $2::text::bigint
     """,
 }

@@ -45,7 +45,7 @@ _QUERIES = [
             select receiver as name, sum(failed) as failed from anabranch.activity where at > {_SINCE} group by 1
         ) as recent using (name) where retired is null""",
     f"""select name as queue, resources_waiting, {_age("oldest")} as resources_oldest_waiting_seconds, (
-            select count(*) from anabranch.resources where queue = queues.id and status = 'in_progress'
+            select count(*) from anabranch.resource_states where queue = queues.id and status = 'in_progress'
         ) as resources_in_progress
         from anabranch.queues, lateral (
             select count(*) as resources_waiting, min(greatest(created, available)) as oldest from anabranch.resources

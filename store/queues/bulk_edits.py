@@ -15,16 +15,15 @@ from ..database import Connection, Database, Row
 from ..sql import Arguments
 from .notifications import announce
 from .queues import StoredQueue, locked
-from .resource_history import noting
-from .resource_rows import id_number, matching
+from .resource_history import noted
+from .resource_rows import DELETE, WHOLE, id_number, matching
 
 _CHOSEN = f"""
-    select id, status, updated, reference, write_lock from anabranch.resources where queue = $1 and {{}}
+    select id, status, updated, reference, write_lock from {WHOLE} where queue = $1 and {{}}
     order by id limit {BULK_ITEMS + 1}
 """
-_DELETE = "delete from anabranch.resources where queue = $1 and id = any($2)"
 _UPDATE = f"""
-    update anabranch.resources set {{}}, updated = (select anabranch.clock()), {noting("$4", "$5")}
+    update anabranch.resources set {{}}, updated = (select anabranch.clock()), history = {noted("$4", "$5")}
     where queue = $1 and id = any($2)
 """
 _SET_STATUS = _UPDATE.format("status = $3, abandoned = false, holder = null")
@@ -33,7 +32,7 @@ _SET_PRIORITY = _UPDATE.format("priority = $3, holder = case when status = 'in_p
 
 async def count(database: Database, queue: StoredQueue, wanted: ResourceFilter) -> int:
     arguments = Arguments([queue.id])
-    query = f"select count(*) from anabranch.resources where queue = $1 and {matching(wanted, arguments)}"
+    query = f"select count(*) from {WHOLE} where queue = $1 and {matching(wanted, arguments)}"
     return (await database.search(query, *arguments))[0][0]
 
 
@@ -68,7 +67,7 @@ async def change(database: Database, queue: StoredQueue, request: BulkEdit, by: 
             else:
                 ids.append(row["id"])
         if request.action == "delete":
-            await connection.execute(_DELETE, queue.id, ids)
+            await connection.execute(DELETE, queue.id, ids)
         elif request.action == "priority":
             await connection.execute(_SET_PRIORITY, queue.id, ids, request.priority, "edited: priority", by)
         else:

@@ -11,6 +11,7 @@ from ...schemas.limits import NAME_PATTERN
 from ...schemas.queues.models import Queue, QueueSettings, QueueState, ResourceStatus, Right, may
 from ...schemas.values.encoding import to_time
 from ..database import Connection, Database, Row
+from .held_resources import putting_back
 from .notifications import announce
 from .resource_rows import TAKEABLE
 
@@ -31,7 +32,8 @@ _PUT = """
 _COUNT = f"""
     select status, count(*), count(*) filter (where {TAKEABLE} and write_lock is null)
     from anabranch.resources where queue = $1 and status = 'new' group by 1
-    union all select status, count(*), 0 from anabranch.resources where queue = $1 and status <> 'new' group by 1
+    union all select status, count(*), 0 from anabranch.resource_states
+    where queue = $1 and status <> 'new' group by 1
 """
 _COUNT_AVAILABLE = f"""
     select name, (
@@ -56,6 +58,7 @@ _UNFINISHED = """
 """
 _DELETE = """
     with resources as (delete from anabranch.resources where queue = $1),
+        contents as (delete from anabranch.resource_values where queue = $1),
         leases as (delete from anabranch.resource_leases where queue = $1)
     delete from anabranch.queues where id = $1
 """
@@ -81,7 +84,9 @@ def locked(database: Database, queue: int, *, exclusive: bool) -> AbstractAsyncC
     Adds, plain takes and holders' writes run side by side, each on rows of its own. Whatever must see the
     queue stand still, or writes to rows that others hold, runs alone; so no two wait for each other's rows.
     """
-    return database.transaction(_LOCK.format("", queue) if exclusive else _SHARED.format("_shared", queue))
+    if exclusive:
+        return database.transaction(f"{_LOCK.format('', queue)}; {putting_back(f'queue = {queue:d}')}")
+    return database.transaction(_SHARED.format("_shared", queue))
 
 
 async def find_queue(database: Database | Connection, caller: Caller, name: str, right: Right = "see") -> StoredQueue:

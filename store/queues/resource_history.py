@@ -13,14 +13,14 @@ from .resource_rows import id_number
 
 _KEPT = 20
 _STATE = "case when abandoned then 'abandoned' else status::text end"
-_READ = f"select created, updated, {_STATE}, history from anabranch.resources where queue = $1 and id = $2"
+_READ = f"select created, updated, {_STATE}, history from anabranch.resource_states where queue = $1 and id = $2"
 _FOUND = {"new": "became new", "abandoned": "abandoned by its taker", "error": "ended in error"}
 
 
-def noting(what: str, by: str) -> str:
-    """The assignment that adds an entry. Both arguments are SQL, and neither's value may hold a tab."""
+def noted(what: str, by: str) -> str:
+    """The `history` with one more entry. Both arguments are SQL, and neither's value may hold a tab."""
     entry = f"concat_ws(E'\\t', updated, {_STATE}, (select anabranch.clock()), {what}::text, {by}::text)"
-    return f"history = array_append(history[cardinality(history) - {_KEPT - 2}:], {entry})"
+    return f"array_append(history[cardinality(history) - {_KEPT - 2}:], {entry})"
 
 
 async def history(database: Database, queue: StoredQueue, resource_id: str) -> list[ResourceEvent]:

@@ -13,6 +13,7 @@ from ...schemas.values.encoding import encode, to_time
 from ..database import Connection, Database
 from ..idempotency import Key, recall, remember
 from ..sql import array_text
+from . import held_resources
 from .notifications import announce
 from .queues import RetryUnbatchedError, StoredQueue, all_queues, find_queue, locked
 from .resource_rows import id_number, lease_uuid
@@ -117,7 +118,9 @@ async def finish_each(database: Database, queue: StoredQueue, endings: Sequence[
             _LeaseStatement(connection, queue, each.request, each.request.status, each.result) for each in endings
         ]
         try:
-            await _run(connection, _FINISH, writes)
+            await _run(connection, held_resources.FINISH, writes)
+            if others := [write for write in writes if not write.alive]:
+                await _run(connection, _FINISH, others)
             return [await write.confirm_finished() for write in writes]
         except LeaseLostError:
             if len(writes) > 1:

@@ -18,7 +18,13 @@ COLUMNS = """
     id, value, tags, status, priority, reference, attempts, created, updated, available, expires, result, abandoned,
     read_lock is not null as lock_read, write_lock is not null as lock_write
 """
-SIZE = "octet_length(value) + coalesce(octet_length(result), 0)"
+WHOLE = "anabranch.resource_states left join anabranch.resource_values using (queue, id)"
+"""A table of every resource, with all of `COLUMNS`."""
+DELETE = """
+    with gone as (delete from anabranch.resource_values where queue = $1 and id = any($2))
+    delete from anabranch.resources where queue = $1 and id = any($2)
+"""
+SIZE = "value_bytes + coalesce(octet_length(result), 0)"
 TAKEABLE = """
     read_lock is null and coalesce(available, 0) <= (select anabranch.clock())
     and coalesce(expires, 9223372036854775807) > (select anabranch.clock())
@@ -29,7 +35,7 @@ _time = lru_cache(maxsize=256)(to_time)
 _Sent: Any = defstruct("Resource", list(Resource.__annotations__), gc=False)
 
 
-def fields(row: Row) -> tuple[Any, ...]:
+def fields(row: Row | tuple[Any, ...]) -> tuple[Any, ...]:
     """The fields of a `Resource`, from `COLUMNS`. The value and the result stay the JSON that came."""
     number, value, tags, status, priority, reference, attempts, created, updated, available, expires, result = row[:12]
     return (

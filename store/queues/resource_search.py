@@ -5,6 +5,7 @@ from ..database import Connection, Row
 from ..sql import Arguments
 from .resource_rows import SIZE, TAKEABLE, all_of, filters
 
+_FOUND = f"id, {SIZE}, result is not null"
 _HEAD_ROWS = 500
 _DEEP_ROWS = 50_000
 _FEW_ROWS = 2000
@@ -12,7 +13,7 @@ _FEW_ROWS = 2000
 
 
 async def lock_matches(connection: Connection, queue: int, request: TakeRequest, limit: int) -> list[Row]:
-    """Locks the first matches that no other transaction has, and returns the id and the size of each."""
+    """Locks the first matches that no other transaction has. Each is its id, its size, and whether it has a result."""
     arguments = Arguments([queue, limit])
     narrowed = filters(request, arguments)
     column = request.sort.removeprefix("-").removesuffix("_at")
@@ -20,7 +21,7 @@ async def lock_matches(connection: Connection, queue: int, request: TakeRequest,
     scope = f"queue = $1 and status = '{request.status}'"
     matches = all_of([TAKEABLE, *narrowed.values(), *["write_lock is null"] * request.writes])
     if request.status != "new" or not narrowed.keys() - {column}:
-        plain = f"select id, {SIZE} from anabranch.resources where {scope} and {matches} {order} limit $2"
+        plain = f"select {_FOUND} from anabranch.resources where {scope} and {matches} {order} limit $2"
         return await connection.fetch(f"{plain} for update skip locked", *arguments)
 
     async def lock_from(source: str) -> list[Row]:
@@ -30,7 +31,7 @@ async def lock_matches(connection: Connection, queue: int, request: TakeRequest,
                 select id as candidate from (select * from anabranch.resources where {source}) as source
                 where {matches} {order}
             ) as sorted, lateral (
-                select id, {SIZE} from anabranch.resources
+                select {_FOUND} from anabranch.resources
                 where queue = $1 and id = candidate and status::text = 'new' and {matches} for update skip locked
             ) as held limit $2
         """

@@ -22,32 +22,54 @@ from ..idempotency import Key, once
 from ..sql import Arguments, transpose
 from .notifications import announce
 from .queues import StoredQueue, all_queues, locked
-from .resource_history import noting
-from .resource_rows import COLUMNS, SIZE, all_of, fields, id_number, lease_uuid, matching, read_resource, to_column
+from .resource_history import noted
+from .resource_rows import (
+    COLUMNS,
+    DELETE,
+    SIZE,
+    WHOLE,
+    all_of,
+    fields,
+    id_number,
+    lease_uuid,
+    matching,
+    read_resource,
+    to_column,
+)
 
 _NEW_IDS = """
     select array(select nextval('anabranch.resource_ids') from generate_series(1, $2)) from anabranch.queues
     where id = $1
 """
 # In the order of references, so that two adds that share some never wait for each other.
-_ADD = f"""
-    insert into anabranch.resources (queue, id, value, tags, priority, reference, available, expires, created, updated)
-    select $1, id, value, string_to_array(tags, E'\\n'), priority, reference, available, expires,
+_ADD = """
+    with given as materialized (
+        select *
+        from unnest($2::bigint[], $3::bytea[], $4::text[], $5::bigint[], $6::text[], $7::bigint[], $8::bigint[])
+            as given (id, value, tags, priority, reference, available, expires)
+    ), added as (
+        insert into anabranch.resource_values (queue, id, value, reference) select $1, id, value, reference from given
+        order by reference collate "C", id
+        on conflict (queue, reference) where reference is not null do nothing returning id
+    )
+    insert into anabranch.resources (queue, id, value_bytes, tags, priority, available, expires, created, updated)
+    select $1, id, octet_length(value), string_to_array(tags, E'\\n'), priority, available, expires,
         (select anabranch.clock()), (select anabranch.clock())
-    from unnest($2::bigint[], $3::bytea[], $4::text[], $5::bigint[], $6::text[], $7::bigint[], $8::bigint[])
-        as given (id, value, tags, priority, reference, available, expires)
-    order by reference collate "C", id
-    on conflict (queue, reference) where reference is not null do nothing
-    returning {COLUMNS}
+    from given where (id in (select id from added)) is true
+    returning id, tags, priority, created, available, expires
 """
 _BY_REFERENCE = """
     from unnest($2::text[]) as given (wanted),
-        lateral (select * from anabranch.resources where queue = $1 and reference = wanted offset 0) as found
+        lateral (select id from anabranch.resource_values where queue = $1 and reference = wanted offset 0) as found
 """
+_DUPLICATES = f"from {WHOLE} where queue = $1 and id = any(array(select id {_BY_REFERENCE}))"
+_THAT = "queue = $1 and id = $2"
+_GET = f"select {COLUMNS} from {WHOLE} where {_THAT}"
+_SET_VALUE = f"update anabranch.resource_values set value = $3 where {_THAT}"
 # With the first row that does not fit, which shows that there is a next page.
 _PAGE = f"""
     select {COLUMNS}, so_far from (
-        select *, sum({SIZE}) over (order by id rows unbounded preceding) as so_far from anabranch.resources
+        select *, sum({SIZE}) over (order by id rows unbounded preceding) as so_far from {WHOLE}
         where {{}} order by id limit $3
     ) as found where so_far - ({SIZE}) <= {{}} order by id
 """
@@ -62,7 +84,7 @@ _OLD = """
     limit $3
 """
 _PURGE_ROWS = 10_000
-_EDITED_COLUMNS = {"available_at": "available", "expires_at": "expires"}
+_EDITED_COLUMNS = {"value": "value_bytes", "available_at": "available", "expires_at": "expires"}
 
 Condition = Callable[[str | None], None]
 """It is given the resource's ETag, or None if there is no such resource, and raises to refuse the change."""
@@ -122,20 +144,24 @@ async def _insert(
     added = {row["id"]: row for row in await connection.fetch(_ADD, queue.id, ids, values, *columns)}
     known: dict[str | None, Row] = {}
     if repeated := [each.reference for number, each in zip(ids, given, strict=True) if number not in added]:
-        if await connection.fetchval(f"select sum({SIZE}) {_BY_REFERENCE}", queue.id, repeated) > REPLY_BYTES:
+        if await connection.fetchval(f"select sum({SIZE}) {_DUPLICATES}", queue.id, repeated) > REPLY_BYTES:
             raise TooLargeError(f"the duplicates come to more than {REPLY_BYTES:,} bytes: add fewer at a time")
-        rows = await connection.fetch(f"select {COLUMNS} {_BY_REFERENCE}", queue.id, repeated)
+        rows = await connection.fetch(f"select {COLUMNS} {_DUPLICATES}", queue.id, repeated)
         known = {row["reference"]: row for row in rows}
     await announce(connection, queue.id, given)
-    return [
-        AddedResource(*fields(added.get(number) or known[each.reference]), duplicate=number not in added)
-        for number, each in zip(ids, given, strict=True)
-    ]
+
+    def describe(number: int, value: bytes, reference: str | None) -> AddedResource:
+        if number not in added:
+            return AddedResource(*fields(known[reference]), duplicate=True)
+        _, tags, priority, now, *times = added[number]
+        row = number, value, tags, "new", priority, reference, 0, now, now, *times, None, False, False, False
+        return AddedResource(*fields(row), duplicate=False)
+
+    return list(map(describe, ids, values, [each.reference for each in given]))
 
 
 async def get(database: Database, queue: StoredQueue, resource_id: str) -> Resource:
-    query = f"select {COLUMNS} from anabranch.resources where queue = $1 and id = $2"
-    for row in await database.fetch(query, queue.id, id_number(resource_id)):
+    for row in await database.fetch(_GET, queue.id, id_number(resource_id)):
         return read_resource(row)
     raise ResourceNotFoundError(resource_id)
 
@@ -161,7 +187,7 @@ async def edit(
 ) -> Resource:
     """`value` is the new value as JSON, and counts only if the edit has one."""
     given = {name: getattr(change, name) for name in sorted(change.model_fields_set - {"lease"})}
-    given |= {"value": value} if "value" in given else {}
+    given |= {"value": len(value)} if "value" in given else {}
     given |= {"tags": list(dict.fromkeys(change.tags))} if "tags" in given else {}
     arguments = Arguments([queue.id, id_number(resource_id), lease_uuid(change.lease)])
     terms = [f"{_EDITED_COLUMNS.get(name, name)} = {arguments.add(to_column(new))}" for name, new in given.items()]
@@ -170,13 +196,15 @@ async def edit(
     terms += [f"holder = case when {keeps} then holder end", "updated = anabranch.clock()"]
     terms += ["abandoned = false"] if "status" in given else []
     what = f"set to {change.status}" if given.keys() == {"status"} else f"edited: {', '.join(given)}"
-    terms.append(noting(arguments.add(what), arguments.add(by)))
+    terms.append(f"history = {noted(arguments.add(what), arguments.add(by))}")
     if not given:
         return await get(database, queue, resource_id)
     async with locked(database, queue.id, exclusive=True) as connection:
         await _check_writable(connection, queue, resource_id, change.lease, condition)
-        statement = f"update anabranch.resources set {', '.join(terms)} where queue = $1 and id = $2"
-        [row] = await connection.fetch(f"{statement} returning {COLUMNS}", *arguments)
+        await connection.execute(f"update anabranch.resources set {', '.join(terms)} where {_THAT}", *arguments)
+        if "value" in given:
+            await connection.execute(_SET_VALUE, *arguments[:2], value)
+        [row] = await connection.fetch(_GET, *arguments[:2])
         await announce(connection, queue.id)
     return read_resource(row)
 
@@ -190,8 +218,7 @@ async def delete(
 ) -> None:
     async with locked(database, queue.id, exclusive=True) as connection:
         await _check_writable(connection, queue, resource_id, lease, condition)
-        statement = "delete from anabranch.resources where queue = $1 and id = $2"
-        await connection.execute(statement, queue.id, id_number(resource_id))
+        await connection.execute(DELETE, queue.id, [id_number(resource_id)])
 
 
 async def count_outliving(database: Database, queue: StoredQueue, seconds: int) -> int:
@@ -210,9 +237,7 @@ async def purge_finished(database: Database) -> int:
         if queue.info.retention_seconds is not None and await database.fetch(_OLD, *limit, 1):
             async with locked(database, queue.id, exclusive=True) as connection:
                 ids = [row[0] for row in await connection.fetch(_OLD, *limit, _PURGE_ROWS)]
-                await connection.execute(
-                    "delete from anabranch.resources where queue = $1 and id = any($2)", queue.id, ids
-                )
+                await connection.execute(DELETE, queue.id, ids)
             purged += len(ids)
     return purged
 

@@ -13,17 +13,39 @@ from ...schemas.values.encoding import to_time
 from ..database import Connection, Database, Row
 from ..idempotency import Key, once, recall, settle
 from ..sql import array_text
+from . import held_resources
 from .notifications import announce
 from .queues import RetryUnbatchedError, StoredQueue, locked
-from .resource_history import noting
-from .resource_rows import COLUMNS, resource_to_send
+from .resource_history import noted
+from .resource_rows import COLUMNS, WHOLE, resource_to_send
 from .resource_search import lock_matches
 
 _LEASE = """
-    insert into anabranch.resource_leases (queue, resources, id, lease_ms, origin, remaining, created, expires)
+    insert into anabranch.resource_leases (queue, resources, id, lease_ms, origin, remaining, created, expires, held)
     values ($1, $2::text::bigint[], $3, $4, $5, cardinality($2::text::bigint[]), anabranch.clock(),
-        anabranch.clock() + nullif($4::bigint, -1) * 1000)
+        anabranch.clock() + nullif($4::bigint, -1) * 1000, {})
     returning expires
+"""
+_THOSE = "queue = $1 and id = any($2::text::bigint[])"
+# A full join cannot be a loop, so the values are read in one pass over their index.
+_WITH_VALUES = f"""
+    new full join (select id, value, reference from anabranch.resource_values where {_THOSE}) as contents using (id)
+"""
+_NOTED = noted("'taken'", "$6")
+# Each is one statement, so that `updated` equals the lease's `created` until somebody else changes the resource.
+_CHANGE = f"""
+    with lease as ({_LEASE.format("null")}), new as (update anabranch.resources set {{}} where {_THOSE} returning *)
+    select {COLUMNS}, (select expires from lease) from {_WITH_VALUES}
+"""
+_HELD = "(id, priority, created, available, expires, attempts, value_bytes, tags, history)::anabranch.held_resource"
+_HOLD = f"""
+    with new as (
+        delete from anabranch.resources where {_THOSE}
+        returning queue, id, priority, created, available, expires, value_bytes, tags, result, read_lock, write_lock,
+            'in_progress' as status, (select anabranch.clock()) as updated, attempts + 1 as attempts,
+            false as abandoned, {_NOTED} as history
+    ), lease as ({_LEASE.format(f"array(select {_HELD} from new)")})
+    select {COLUMNS}, (select expires from lease) from {_WITH_VALUES}
 """
 _SET_STATUS = """
     status = '{0}', updated = (select anabranch.clock()), attempts = attempts + ('{0}' = 'in_progress')::integer,
@@ -36,7 +58,7 @@ _LIVE_LEASE = """
     where queue = $1 and id = $2 and (expires is null or expires > anabranch.clock())
 """
 _STILL_HELD = f"""
-    select {COLUMNS} from anabranch.resources
+    select {COLUMNS} from {WHOLE}
     where queue = $1 and id = any($2) and ($4 or $3 in (holder, read_lock, write_lock))
 """
 
@@ -85,22 +107,14 @@ async def _claim(
     connection: Connection, queue: int, request: TakeRequest, leases: list[UUID], lease_ms: int, names: list[str]
 ) -> list[Taken]:
     most = TAKE_ITEMS + 1 if request.rule == "all" else min(request.count, TAKE_ITEMS)
-    ids = _apply_rule(request, await lock_matches(connection, queue, request, most * len(leases)))
+    ids = _apply_rule(request, matches := await lock_matches(connection, queue, request, most * len(leases)))
     shares = [ids[first : first + most] for first in range(0, len(ids), most)]
     if len(leases) > 1 and len(ids) < most * len(leases):
         raise RetryUnbatchedError
-    changes = _SET_STATUS.format(request.set_status) if request.set_status else _KEEP_STATUS
-    changes += ", read_lock = $3" * request.lock_read + ", write_lock = $3" * request.lock_write
-    changes += f", {noting(repr('taken'), '$6')}" * request.writes
-    # One statement, so that `updated` equals the lease's `created` until somebody else changes the resource.
-    statement = f"""
-        with lease as ({_LEASE})
-        update anabranch.resources set {changes} where queue = $1 and id = any($2::text::bigint[])
-        returning {COLUMNS}, (select expires from lease)
-    """
+    fits_in_lease = len(shares[0]) <= held_resources.MOST and not any(row[2] for row in matches)
     claims = list(zip(shares, leases, strict=True))
     found = await connection.fetchmany(
-        statement,
+        _statement(request, fits_in_lease=fits_in_lease),
         [
             (queue, array_text(share), lease, lease_ms, request.status, *[name] * request.writes)
             for (share, lease), name in zip(claims, names, strict=True)
@@ -110,6 +124,14 @@ async def _claim(
     if request.set_status == "new":
         await announce(connection, queue)
     return [_taken(lease, lease_ms, rows[share[0]][-1], share, rows) for share, lease in claims]
+
+
+def _statement(request: TakeRequest, *, fits_in_lease: bool) -> str:
+    if fits_in_lease and request.set_status == "in_progress" and not (request.lock_read or request.lock_write):
+        return _HOLD
+    changes = _SET_STATUS.format(request.set_status) if request.set_status else _KEEP_STATUS
+    changes += ", read_lock = $3" * request.lock_read + ", write_lock = $3" * request.lock_write
+    return _CHANGE.format(changes + f", history = {_NOTED}" * request.writes)
 
 
 def _apply_rule(request: TakeRequest, found: list[Row]) -> list[int]:

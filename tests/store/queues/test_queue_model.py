@@ -128,6 +128,8 @@ class Pair:
             lock_write=self.random.random() < 0.3,
             lease_ms=self.random.choice([2000, 5000, 15000, -1]),
         )
+        if self.maybe(True):
+            request = TakeRequest(**asked, count=request.count, lease_ms=request.lease_ms)
         [taken] = await takes.take_each(self.database, self.queue, request, [takes.Taker()])
         ids = taken and [each.id for each in taken.items]
         if ids:

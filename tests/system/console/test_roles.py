@@ -37,7 +37,7 @@ async def rows(site, query, *arguments):
 
 async def resources(site, queue):
     query = """
-        select reference, status, value from anabranch.resources
+        select reference, status, value from anabranch.resource_states join anabranch.resource_values using (queue, id)
         where queue = (select id from anabranch.queues where name = $1) order by id
     """
     return [(reference, status, json.loads(value)) for reference, status, value in await rows(site, query, queue)]
