@@ -87,7 +87,7 @@ class CountChangedError(ConflictError):
 
 
 class OvertakenError(ConflictError):
-    """A later message of the same key has been handled. Retry with `force` to overwrite it."""
+    """A later message of the same key has been handled, or may have been. Retry with `force` to overwrite it."""
 
     code = "overtaken"
 
