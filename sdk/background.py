@@ -30,6 +30,8 @@ class ThreadWork:
         self.ended = Future[None]()
         self.unseen: BaseException | None = None
         """What it raised, unless somebody has asked for that."""
+        self.awaitable: asyncio.Future[Any] | None = None
+        """What `run_in_executor` or `wrap_future` has made of it. Its exception is then seen only through this."""
 
     def belong_to(self, owners: Iterable["Tasks"]) -> None:
         """Stays among their work until it has ended well."""
@@ -72,11 +74,13 @@ def watch_tasks() -> None:
 def unseen_error(work: Work) -> BaseException | None:
     """What it raised, if nobody has retrieved that."""
     if isinstance(work, ThreadWork):
-        return work.unseen
+        made = work.awaitable
+        is_seen = made is not None and made.done() and not made.cancelled() and not _failed_unseen(made)
+        return None if is_seen else work.unseen
     return work.exception() if _failed_unseen(work) else None
 
 
-def _failed_unseen(task: asyncio.Task[Any]) -> bool:
+def _failed_unseen(task: asyncio.Future[Any]) -> bool:
     # asyncio's own mark of an exception that nobody has retrieved. Asking for the exception would clear it.
     return getattr(task, "_log_traceback", False)
 
@@ -141,6 +145,11 @@ class _Followed(Future[Any]):
         finally:
             self._note_seen()
 
+    def add_done_callback(self, fn: Callable[[Future[Any]], object]) -> None:
+        if getattr(fn, "__module__", None) == "asyncio.futures":
+            self.work.awaitable = next(filter(asyncio.isfuture, _bound_to(fn)), None)
+        super().add_done_callback(fn)
+
     def end(self) -> None:
         self.work.unseen = None if self.cancelled() else super().exception()
         if self.seen:
@@ -148,7 +157,7 @@ class _Followed(Future[Any]):
         self.work.ended.set_result(None)
 
     def _note_seen(self) -> None:
-        if self.done():
+        if self.done() and self.work.awaitable is None:
             self.seen, self.work.unseen = True, None
 
 

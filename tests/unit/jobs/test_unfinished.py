@@ -211,13 +211,21 @@ def test_a_threads_failure_is_the_jobs_unless_the_handler_has_seen_it(call):
         with ThreadPoolExecutor(1) as pool:
             pool.submit(write, given)
 
+    async def not_awaited(given):
+        asyncio.get_running_loop().run_in_executor(None, write, given)
+
+    async def not_looked_at(given):
+        await asyncio.wait([asyncio.get_running_loop().run_in_executor(None, write, given)])
+
     async def sees_it(given):
+        with pytest.raises(KeyError):
+            await asyncio.get_running_loop().run_in_executor(None, write, given)
         await asyncio.gather(asyncio.to_thread(write, given), return_exceptions=True)
         with ThreadPoolExecutor(1) as pool, pytest.raises(KeyError):
             pool.submit(write, given).result()
         return "well"
 
-    for handler in in_a_thread, in_a_pool:
+    for handler in in_a_thread, in_a_pool, not_awaited, not_looked_at:
         with pytest.raises(KeyError, match="lost"):
             call(handler)
     assert call(sees_it).result == "well"
