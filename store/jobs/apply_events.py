@@ -11,6 +11,7 @@ from ...schemas.kafka.records import Content, Rejection
 from ..database import KEPT_PLANS, Connection, Database
 from ..kafka import message_copies
 from ..kafka.rejected import reject
+from ..maintenance import removed_messages
 from ..monitoring import throughput
 from ..registry import receivers
 from ..sql import Bulk, Write, write_and_read
@@ -102,6 +103,7 @@ async def _admit(
         return [each.name for each in history if each.channel == channel and each.covers(forest.roots[root.id].created)]
 
     reports, lines, rejections = list[Report](), list[LogLine | LogBatch](), list[Rejection]()
+    treeless: list[Event] = []
     for record in records:
         unknown: set[str] = set()
         for index, event in enumerate(record.events):
@@ -109,6 +111,8 @@ async def _admit(
             # Only the platform creates roots, and only it begins their runs.
             if not (root := forest.roots.get(ref.id)) or ref.run > root.generation:
                 unknown.add(event.root)
+                if not root:
+                    treeless.append(event)
             elif event.type == "log":
                 event.at, event.line = event.at or record.timestamp, index if event.line is None else event.line
                 lines.append(event)
@@ -118,4 +122,5 @@ async def _admit(
                 reports.append(to_report(event, record.timestamp, default_receivers))
         if problems := record.problems[:10] + [f"unknown root {root!r}" for root in sorted(unknown)[:10]]:
             rejections.append(Rejection(topic, record.partition, record.offset, record.content, "; ".join(problems)))
+    await removed_messages.note_late(connection, treeless)
     return reports, lines, rejections

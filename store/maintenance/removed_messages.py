@@ -4,11 +4,14 @@ A mark is for one key of a channel, or for all of its keys. A replay reached onl
 under `channel/receiver`. Whoever writes marks takes turns.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
+from ...schemas.jobs.ids import locate
 from ...schemas.jobs.replays import REPLAY_SOURCE
+from ...schemas.kafka.events import Event
 from ..database import Connection, Database
 from ..jobs.blocks import subjobs
+from ..sql import transpose
 
 _MOST_KEYS = 200_000
 """Of one deletion. Its further sources get a mark for all keys, so that it stays quick."""
@@ -54,6 +57,13 @@ _NOTE_REPLAYS = f"""
     )
     {_MARK.format("select * from keyed")}
 """
+_NOTE_LATE = _MARK.format("""
+    select case when replayed then channel || '/' || receiver else channel end as channel,
+        anabranch.key_term(key) as term, anabranch.clock() as until
+    from unnest($1::text[], $2::boolean[], $3::bytea[]) as late (receiver, replayed, key), lateral (
+        select channel from anabranch.receivers where name = receiver order by registered desc limit 1
+    ) as latest
+""")
 _MERGE = f"""
     with old as (
         delete from anabranch.removed_messages where ctid = any(array(
@@ -79,6 +89,25 @@ async def note(connection: Connection, locked: Sequence[int], *, by_key: bool) -
         for statement in _NOTE, _NOTE_REPLAYS:
             await connection.execute(statement, locked, _MOST_KEYS if by_key else 0)
         await connection.execute(_NOTE_UNOPENED, locked)
+
+
+async def note_late(connection: Connection, events: Iterable[Event]) -> None:
+    """For events whose trees are gone. A tree that is deleted ahead of the rollup does not know all that it sent."""
+    taken_up: set[tuple[str, bool, bytes]] = set()
+    for event in events:
+        if event.type == "receiver.batch":
+            keys = [row[1] for row in event.done] if event.status == "done" else []
+        elif event.type == "receiver.finished":
+            keys = [event.key] if event.status in ("done", "retry") else []
+        elif event.type == "receiver.started":
+            keys = [event.key]
+        else:
+            continue
+        replayed = locate(event.root, event.source).id.source == REPLAY_SOURCE
+        taken_up.update((event.receiver, replayed, key) for key in keys if key is not None)
+    if taken_up:
+        await connection.execute(_LOCK)
+        await connection.execute(_NOTE_LATE, *transpose(taken_up))
 
 
 async def merge_old(database: Database, micros: int) -> int:

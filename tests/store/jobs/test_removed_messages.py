@@ -29,7 +29,7 @@ DAY = 86400
 steps = itertools.count(1)
 
 
-async def publish(database, *keys, unread=0, ends=True, closes=True):
+async def publish(database, *keys, unread=0, ends=True, closes=True, deleted_first=False):
     """A tree whose messages are done at `crm`, a minute after the one before. Returns its first subjob."""
     await move_clock(database, 60 * (step := next(steps)))
     await start_together(database, [Start(JobRequest(flow="f", external=True), PLATFORM)], None)
@@ -42,6 +42,8 @@ async def publish(database, *keys, unread=0, ends=True, closes=True):
     ]
     value = json.dumps([each | {"root": root, "source": "s", "status": "done"} for each in events]).encode()
     record = apply_events.EventRecord(0, step, 0, now, Content(key=None, value=value), *parse_events(value))
+    if deleted_first:
+        await delete(database, JobId.parse(root))
     assert await apply_events.apply_batch(database, "events", [record])
     await search_index.index_sources(database)
     return locate(root, "s").id._replace(receiver="crm")
@@ -80,6 +82,15 @@ async def test_a_retry_is_still_overtaken_once_the_later_tree_is_deleted(databas
     leaves = list(map(read_leaf, await read_rows(database, "receiver", [first, first._replace(seq=1)])))
     overtaken = {leaf.id for leaf in leaves} if unread else {first}  # An unread message may have had any key.
     assert (len(leaves), await find_overtaken(database, "c", "crm", leaves, queued_too=True)) == (2, overtaken)
+
+
+async def test_so_it_is_if_that_tree_was_deleted_before_the_rollup_had_read_any_of_it(database):
+    await register(database, "crm")
+    first = await publish(database, "a", "b")
+    await publish(database, "a", deleted_first=True)
+    leaves = list(map(read_leaf, await read_rows(database, "receiver", [first, first._replace(seq=1)])))
+    assert (len(leaves), await find_overtaken(database, "c", "crm", leaves, queued_too=False)) == (2, {first})
+    assert [await shown(database, key) for key in "ab"] == [(first.root, False), (first.root, True)]
 
 
 async def test_deleting_an_earlier_job_casts_no_doubt_and_one_with_unread_messages_does(database):
