@@ -1,6 +1,7 @@
 """What a worker knows of the jobs that operators have aborted or deleted."""
 
 import asyncio
+from time import monotonic
 
 from ....schemas.jobs.ids import JobId, Place
 from ....schemas.values.encoding import SECOND
@@ -11,7 +12,7 @@ from ..execution.thread_pool import Stopped
 
 # A change is stamped before its transaction commits, so a read goes back to the oldest that was open at the last one.
 _MOST_OVERLAP = 60 * SECOND
-# For a clock that is put back by less than the time between two reads.
+# For the time that a reply takes, and for a statement of another user that has not written yet.
 _MARGIN = 2 * SECOND
 # So often they are all read again, which forgets those that the retention has removed.
 _FORGET = 86_400 * SECOND
@@ -37,13 +38,17 @@ class Aborts:
         self._dropping: set[tuple[JobId, str]] = set()
         self._unsaved: set[tuple[JobId, int, str]] = set()
         self._read_at, self._overlap, self._news = 0, 0, False
+        self._asked = monotonic()
         self._reading = asyncio.Lock()
 
     async def refresh(self, database: Database) -> None:
         async with self._reading:
+            asked = monotonic()
             now, age = await open_transactions.oldest(database, _MOST_OVERLAP)
             afresh = now // _FORGET != self._read_at // _FORGET
-            since = self._read_at - self._overlap if now >= self._read_at else now - _MOST_OVERLAP
+            # PostgreSQL's clock may have been put back since the last read, however long ago that was.
+            last_read = min(self._read_at, now - int((monotonic() - self._asked) * SECOND))
+            since = last_read - (self._overlap if now >= self._read_at else _MOST_OVERLAP)
             changed = await aborts.changed_since(database, 0 if afresh else since)
             if afresh:
                 self.by_root, jobs = {}, {abort.job for abort in changed}
@@ -52,7 +57,7 @@ class Aborts:
                 known = self.by_root.setdefault(abort.job.root, {}).setdefault(abort.job, {})
                 self._news |= abort.state != "lifted" and known.get(abort.generation) != abort
                 known[abort.generation] = abort
-            self._read_at, self._overlap = now, age + _MARGIN
+            self._read_at, self._asked, self._overlap = now, asked, age + _MARGIN
 
     def take_news(self) -> bool:
         """Whether a new one has been read since the last call."""

@@ -51,3 +51,12 @@ async def test_nor_is_one_after_the_clock_is_put_back(database, cache):
     await database.fetch(ABORT, str(JobId(1)), 10 * SECOND)
     await cache.refresh(database)
     assert list(cache.by_root) == [1]
+
+
+async def test_nor_if_the_clock_has_caught_up_by_the_next_read(database, cache, monkeypatch):
+    await cache.refresh(database)
+    await database.fetch(ABORT, str(JobId(1)), 500 * SECOND)
+    later = abort_cache.monotonic() + 600  # The worker was cut off, and meanwhile the clock was put back as far.
+    monkeypatch.setattr(abort_cache, "monotonic", lambda: later)
+    await cache.refresh(database)
+    assert list(cache.by_root) == [1]
