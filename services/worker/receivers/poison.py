@@ -1,7 +1,8 @@
 """Finds a message that kills its worker, so that it fails and the others go on.
 
-Nothing is written per message until a partition's owner has got no further than the one before it. Then each message
-of the first window is watched: a death is counted against it before its handler is called, and taken back after.
+Nothing is written per message until a partition's owner begins where one began that did not leave in good order. Then
+each message of the first window is watched: a death is counted against it before its handler is called, and taken back
+after.
 """
 
 import asyncio
@@ -22,6 +23,8 @@ from .delivery import Delivery
 
 DEATHS = 3
 _PATIENCE_SECONDS = 2
+_LEAVE_SECONDS = 0.5
+"""The group waits for this, and without it the next owner is only slower."""
 
 # Of the whole process: two suspects that ran together would both be blamed.
 _one_suspect = asyncio.Lock()
@@ -33,6 +36,7 @@ class Watch:
     def __init__(self, database: Database, receiver: str) -> None:
         self._database, self._receiver = database, receiver
         self._begun: set[tuple[str, int]] = set()
+        self._firsts: list[RecordPosition] = []
         self._stuck: dict[tuple[str, int], tuple[int, dict[int, int]]] = {}
         """By partition: how many more messages to watch, and the deaths by offset."""
         self._record = Batcher[tuple[RecordPosition, int], None](self._write)
@@ -47,6 +51,7 @@ class Watch:
                 with contextlib.suppress(UnreachableError, TimeoutError):  # Receivers work on without PostgreSQL.
                     async with asyncio.timeout(_PATIENCE_SECONDS):
                         known = await poison_messages.begin_reading(self._database, self._receiver, (*at, first))
+                    self._firsts.append((*at, first))
                     if known is not None:
                         self._stuck[at] = WINDOW_RECORDS, known
         for delivery in deliveries if self._stuck else ():
@@ -58,6 +63,14 @@ class Watch:
                 delivery.alone = delivery.offset in known
             else:
                 self._stuck.pop(spot[:2], None)
+
+    async def leave(self) -> None:
+        """Says that the partitions are being handed over in good order."""
+        firsts, self._firsts = self._firsts, []
+        if firsts:
+            with contextlib.suppress(UnreachableError, TimeoutError):
+                async with asyncio.timeout(_LEAVE_SECONDS):
+                    await poison_messages.leave(self._database, self._receiver, firsts)
 
     async def call(self, handle: Callable[[list[Delivery]], Awaitable[Any]], deliveries: list[Delivery]) -> Any:
         counts = {spot: self.watched[spot] for spot in map(_spot, deliveries) if spot in self.watched}

@@ -228,6 +228,8 @@ class ReceiverRunner:
         executor, self._executor = self._executor, None
         if executor:
             await executor.stop(seconds)
+            if seconds:  # Otherwise the partitions were lost, perhaps because a message froze this process.
+                await self._watch.leave()
         self._outcomes.guard.clear()
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._outcomes.flushed(), _FLUSH_SECONDS)
