@@ -101,7 +101,7 @@ class Resource:
 
     @property
     def etag(self) -> str:
-        """For `If-Match`. It changes whenever the resource is taken, finished or edited."""
+        """For `If-Match`. It changes whenever the resource is given a status or edited, and not with its locks."""
         return resource_etag(to_micros(self.updated_at))
 
 

@@ -27,7 +27,7 @@ from .delivery import Delivery
 class Overtaken(Stopped):
     def __init__(self) -> None:
         super().__init__(
-            "not retried: a later message with the same key has been handled, and only `force` overwrites it"
+            "not retried: this receiver has started a later message with the same key, and only `force` overwrites it"
         )
 
 
