@@ -71,3 +71,5 @@ select each.id, each.priority, each.created, lease.created as updated, each.avai
 from anabranch.resource_leases as lease, unnest(held) as each where held is not null;
 create view anabranch.resource_states as
 select * from anabranch.resources union all select * from anabranch.held_resources;
+
+analyze anabranch.resources, anabranch.resource_values, anabranch.resource_leases;

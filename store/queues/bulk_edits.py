@@ -16,15 +16,15 @@ from ..sql import Arguments
 from .notifications import announce
 from .queues import StoredQueue, locked
 from .resource_history import noted
-from .resource_rows import DELETE, WHOLE, id_number, matching
+from .resource_rows import CONTENTS, DELETE, id_number, matching, those, whole_of
 
-_CHOSEN = f"""
-    select id, status, updated, reference, write_lock from {WHOLE} where queue = $1 and {{}}
-    order by id limit {BULK_ITEMS + 1}
+_CHOSEN = f"select id, status, updated, reference, write_lock from {{}} order by id limit {BULK_ITEMS + 1}"
+_MATCHES = f"""
+    (select * from anabranch.resource_states as new where {{}} order by id limit {BULK_ITEMS + 1}) as new, {CONTENTS}
 """
 _UPDATE = f"""
     update anabranch.resources set {{}}, updated = (select anabranch.clock()), history = {noted("$4", "$5")}
-    where queue = $1 and id = any($2)
+    where {those()}
 """
 _SET_STATUS = _UPDATE.format("status = $3, abandoned = false, holder = null")
 _SET_PRIORITY = _UPDATE.format("priority = $3, holder = case when status = 'in_progress' then holder end")
@@ -32,7 +32,7 @@ _SET_PRIORITY = _UPDATE.format("priority = $3, holder = case when status = 'in_p
 
 async def count(database: Database, queue: StoredQueue, wanted: ResourceFilter) -> int:
     arguments = Arguments([queue.id])
-    query = f"select count(*) from {WHOLE} where queue = $1 and {matching(wanted, arguments)}"
+    query = f"select count(*) from anabranch.resource_states as new where {matching(wanted, arguments)}"
     return (await database.search(query, *arguments))[0][0]
 
 
@@ -40,10 +40,11 @@ async def chosen(source: Database | Connection, queue: StoredQueue, request: Bul
     """The id, status, time of change, reference and write lock of each resource that the request names or matches."""
     arguments = Arguments([queue.id])
     if request.filter:
-        condition = matching(request.filter, arguments)
+        rows_of = _MATCHES.format(matching(request.filter, arguments))
     else:
-        condition = f"id = any({arguments.add([id_number(each.id) for each in request.resources or ()])})"
-    rows = await source.fetch(_CHOSEN.format(condition), *arguments)
+        rows_of = whole_of(arguments.add([id_number(each.id) for each in request.resources or ()]))
+    fetch = source.search if isinstance(source, Database) else source.fetch
+    rows = await fetch(_CHOSEN.format(rows_of), *arguments)
     if len(rows) > BULK_ITEMS:
         raise TooLargeError(f"more than the limit of {BULK_ITEMS:,} resources match: narrow the filter")
     return rows

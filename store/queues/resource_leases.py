@@ -16,26 +16,27 @@ from ..sql import array_text
 from . import held_resources
 from .notifications import announce
 from .queues import RetryUnbatchedError, StoredQueue, all_queues, find_queue, locked
-from .resource_rows import id_number, lease_uuid
+from .resource_rows import id_number, lease_uuid, those
 
 # In the statements on resources, $1 is the queue, $2 the ids and $3 the lease.
-_THOSE = "queue = $1 and id = any($2)"
+_THOSE = those()
 _UNLOCKED = "read_lock = nullif(read_lock, $3), write_lock = nullif(write_lock, $3)"
 _LOCKED = "$3 in (read_lock, write_lock)"
 _WORKING = "status = 'in_progress' and holder = $3"
 
 # Runs a statement under a lease, which it locks first. Without ids, the statement is given all of the lease's.
 # It needs that many `leases` (0 for a late write), and if it `releases`, the lease ends with its last resource.
-_UNDER_LEASE = """
+# Whoever changes one of its resources meanwhile takes it from the lease, so it is right to miss that one.
+_UNDER_LEASE = f"""
     with lease as materialized (
         select origin, remaining, resources from anabranch.resource_leases where queue = $1 and id = $3 for update
     ), done as (
-        update anabranch.resources set {changes}
-        where queue = $1 and id = any(coalesce($2::text::bigint[], (select resources from lease))::bigint[])
-            and (select count(*) from lease) >= {leases} and ({condition})
+        update anabranch.resources set {{changes}}
+        where {those("coalesce($2::text::bigint[], (select resources from lease))")}
+            and (select count(*) from lease) >= {{leases}} and ({{condition}})
         returning id
     ), rest as (
-        select remaining - (select count(*) from done) as resources from lease where {releases}
+        select remaining - (select count(*) from done) as resources from lease where {{releases}}
     ), counted as (
         update anabranch.resource_leases set remaining = (select resources from rest)
         where id = $3 and (select resources from rest) > 0

@@ -18,11 +18,12 @@ COLUMNS = """
     id, value, tags, status, priority, reference, attempts, created, updated, available, expires, result, abandoned,
     read_lock is not null as lock_read, write_lock is not null as lock_write
 """
-WHOLE = "anabranch.resource_states left join anabranch.resource_values using (queue, id)"
-"""A table of every resource, with all of `COLUMNS`."""
-DELETE = """
-    with gone as (delete from anabranch.resource_values where queue = $1 and id = any($2))
-    delete from anabranch.resources where queue = $1 and id = any($2)
+CONTENTS = """
+    lateral (select value, reference from anabranch.resource_values where (queue, id) = ($1, new.id) offset 0) as its
+"""
+"""The value and the reference of each row of `new`. Put it after `new` and a comma.
+
+A plain join is quadratic in a queue that the statistics do not know yet.
 """
 SIZE = "value_bytes + coalesce(octet_length(result), 0)"
 TAKEABLE = """
@@ -33,6 +34,43 @@ TAKEABLE = """
 # Resources that were added or taken together share their times.
 _time = lru_cache(maxsize=256)(to_time)
 _Sent: Any = defstruct("Resource", list(Resource.__annotations__), gc=False)
+
+
+def those(ids: str = "$2", table: str = "resources") -> str:
+    """The condition for the rows of queue $1 with these ids. It may miss one that another transaction is changing.
+
+    With `id = any(..)`, a plan that was made while the table was small reads the whole queue, however it grows.
+    """
+    return f"ctid = any(array(select found.ctid from unnest({ids}::bigint[]) as wanted, {_lookup(table, 'ctid')}))"
+
+
+def whole_of(ids: str) -> str:
+    """A table of the resources of queue $1 with these ids, with all of `COLUMNS`."""
+    return f"""(
+        with given as materialized (select distinct unnest({ids}::bigint[]) as wanted)
+        select found.* from given, {_lookup("resources", "*")} union all
+        select * from anabranch.held_resources where queue = $1 and (id in (select wanted from given)) is true
+    ) as new, {CONTENTS}"""
+
+
+def id_by_reference(reference: str) -> str:
+    """A subquery for the id of the resource of queue $1 with that reference. The order decides which index it reads."""
+    return f"""(
+        select id from (
+            select queue, reference, id from anabranch.resource_values
+            where (queue, reference) >= ($1, {reference}) and reference is not null order by queue, reference limit 1
+        ) as nearest where (queue, reference) = ($1, {reference})
+    )"""
+
+
+def _lookup(table: str, columns: str) -> str:
+    return f"lateral (select {columns} from anabranch.{table} where queue = $1 and id = wanted offset 0) as found"
+
+
+DELETE = f"""
+    with gone as (delete from anabranch.resource_values where {those(table="resource_values")})
+    delete from anabranch.resources where {those()}
+"""
 
 
 def fields(row: Row | tuple[Any, ...]) -> tuple[Any, ...]:
@@ -92,11 +130,13 @@ def filters(conditions: Conditions, arguments: Arguments) -> dict[str, str]:
 
 
 def matching(wanted: ResourceFilter, arguments: Arguments) -> str:
-    terms = ["true", *filters(wanted, arguments).values()]
+    """The condition for the rows of a table named `new` that are in queue $1 and pass the filter."""
+    terms = ["queue = $1", *filters(wanted, arguments).values()]
     terms += [f"status = '{wanted.status}'"] if wanted.status else []
-    terms += [f"reference = {arguments.add(wanted.reference)}"] if wanted.reference else []
+    terms += [f"id = {id_by_reference(arguments.add(wanted.reference))}"] if wanted.reference else []
     if wanted.reference_contains:
-        terms.append(f"strpos(lower(reference), lower({arguments.add(wanted.reference_contains)})) > 0")
+        part = arguments.add(wanted.reference_contains)
+        terms.append(f"strpos(lower((select reference from {CONTENTS})), lower({part})) > 0")
     if wanted.abandoned is not None:
         terms.append("abandoned and status = 'error'" if wanted.abandoned else "not abandoned")
     return all_of(terms)

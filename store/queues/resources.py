@@ -25,16 +25,19 @@ from .queues import StoredQueue, all_queues, locked
 from .resource_history import noted
 from .resource_rows import (
     COLUMNS,
+    CONTENTS,
     DELETE,
     SIZE,
-    WHOLE,
     all_of,
     fields,
+    id_by_reference,
     id_number,
     lease_uuid,
     matching,
     read_resource,
+    those,
     to_column,
+    whole_of,
 )
 
 _NEW_IDS = """
@@ -58,24 +61,21 @@ _ADD = """
     from given where (id in (select id from added)) is true
     returning id, tags, priority, created, available, expires
 """
-_BY_REFERENCE = """
-    from unnest($2::text[]) as given (wanted),
-        lateral (select id from anabranch.resource_values where queue = $1 and reference = wanted offset 0) as found
-"""
-_DUPLICATES = f"from {WHOLE} where queue = $1 and id = any(array(select id {_BY_REFERENCE}))"
+_BY_REFERENCE = f"from unnest($2::text[]) as given (wanted), lateral {id_by_reference('wanted')} as found"
+_DUPLICATES = f"from {whole_of(f'array(select id {_BY_REFERENCE})')}"
 _THAT = "queue = $1 and id = $2"
-_GET = f"select {COLUMNS} from {WHOLE} where {_THAT}"
+_GET = f"select {COLUMNS} from anabranch.resource_states as new, {CONTENTS} where {_THAT}"
 _SET_VALUE = f"update anabranch.resource_values set value = $3 where {_THAT}"
 # With the first row that does not fit, which shows that there is a next page.
 _PAGE = f"""
     select {COLUMNS}, so_far from (
-        select *, sum({SIZE}) over (order by id rows unbounded preceding) as so_far from {WHOLE}
-        where {{}} order by id limit $3
-    ) as found where so_far - ({SIZE}) <= {{}} order by id
+        select *, sum({SIZE}) over (order by id rows unbounded preceding) as so_far
+        from anabranch.resource_states as new where {{}} order by id limit $3
+    ) as new, {CONTENTS} where so_far - ({SIZE}) <= {{}} order by id
 """
-_BREAK_LOCKS = """
+_BREAK_LOCKS = f"""
     update anabranch.resources set read_lock = null, write_lock = null
-    where queue = $1 and id = any($2) and (read_lock is not null or write_lock is not null) returning id
+    where {those()} and (read_lock is not null or write_lock is not null) returning id
 """
 _OLD = """
     select id from anabranch.resources
@@ -129,7 +129,7 @@ async def add_file(
 
 async def count_known(database: Database, queue: StoredQueue, references: Sequence[str]) -> int:
     """How many of those references the queue has."""
-    return await database.fetchval(f"select count(*) {_BY_REFERENCE}", queue.id, references)
+    return (await database.search(f"select count(*) {_BY_REFERENCE}", queue.id, references))[0][0]
 
 
 async def _insert(
@@ -169,7 +169,7 @@ async def get(database: Database, queue: StoredQueue, resource_id: str) -> Resou
 async def page(database: Database, queue: StoredQueue, query: ResourceQuery) -> ResourcePage:
     """In the order they were added. Locks hide nothing from a list."""
     arguments = Arguments([queue.id, query.number(0), query.limit + 1])
-    terms = ["queue = $1 and id > $2", matching(query, arguments)]
+    terms = ["id > $2", matching(query, arguments)]
     rows = await database.search(_PAGE.format(all_of(terms), PAGE_BYTES), *arguments)
     fitting = query.model_copy(update={"limit": min(query.limit, sum(row["so_far"] <= PAGE_BYTES for row in rows))})
     found = fitting.page([read_resource(row) for row in rows], lambda resource: resource.id)
@@ -247,7 +247,7 @@ async def break_locks(
 ) -> list[str]:
     """Returns those that had a lock. The condition must hold of each that exists."""
     numbers = [id_number(each) for each in ids]
-    query = "select updated from anabranch.resources where queue = $1 and id = any($2)"
+    query = f"select updated from anabranch.resources where {those()}"
     async with locked(database, queue.id, exclusive=True) as connection:
         if condition:
             for row in await connection.fetch(query, queue.id, numbers):

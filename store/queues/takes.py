@@ -17,7 +17,7 @@ from . import held_resources
 from .notifications import announce
 from .queues import RetryUnbatchedError, StoredQueue, locked
 from .resource_history import noted
-from .resource_rows import COLUMNS, WHOLE, resource_to_send
+from .resource_rows import COLUMNS, CONTENTS, resource_to_send, those, whole_of
 from .resource_search import lock_matches
 
 _LEASE = """
@@ -26,16 +26,12 @@ _LEASE = """
         anabranch.clock() + nullif($4::bigint, -1) * 1000, {})
     returning expires
 """
-_THOSE = "queue = $1 and id = any($2::text::bigint[])"
-# A full join cannot be a loop, so the values are read in one pass over their index.
-_WITH_VALUES = f"""
-    new full join (select id, value, reference from anabranch.resource_values where {_THOSE}) as contents using (id)
-"""
+_THOSE = those("$2::text")
 _NOTED = noted("'taken'", "$6")
 # Each is one statement, so that `updated` equals the lease's `created` until somebody else changes the resource.
 _CHANGE = f"""
     with lease as ({_LEASE.format("null")}), new as (update anabranch.resources set {{}} where {_THOSE} returning *)
-    select {COLUMNS}, (select expires from lease) from {_WITH_VALUES}
+    select {COLUMNS}, (select expires from lease) from new, {CONTENTS}
 """
 _HELD = "(id, priority, created, available, expires, attempts, value_bytes, tags, history)::anabranch.held_resource"
 _HOLD = f"""
@@ -45,7 +41,7 @@ _HOLD = f"""
             'in_progress' as status, (select anabranch.clock()) as updated, attempts + 1 as attempts,
             false as abandoned, {_NOTED} as history
     ), lease as ({_LEASE.format(f"array(select {_HELD} from new)")})
-    select {COLUMNS}, (select expires from lease) from {_WITH_VALUES}
+    select {COLUMNS}, (select expires from lease) from new, {CONTENTS}
 """
 _SET_STATUS = """
     status = '{0}', updated = (select anabranch.clock()), attempts = attempts + ('{0}' = 'in_progress')::integer,
@@ -57,10 +53,7 @@ _LIVE_LEASE = """
     select resources, lease_ms, expires from anabranch.resource_leases
     where queue = $1 and id = $2 and (expires is null or expires > anabranch.clock())
 """
-_STILL_HELD = f"""
-    select {COLUMNS} from {WHOLE}
-    where queue = $1 and id = any($2) and ($4 or $3 in (holder, read_lock, write_lock))
-"""
+_STILL_HELD = f"select {COLUMNS} from {whole_of('$2')} where $4 or $3 in (holder, read_lock, write_lock)"
 
 
 class _NothingTakenError(Exception):

@@ -1,0 +1,31 @@
+"""The migration that splits the table of resources."""
+
+from importlib.resources import files
+
+from anabranch.store import migrate, migrations
+from anabranch.store.database import connect
+
+FILL = """
+    insert into anabranch.resources (queue, id, priority, created, updated, available, expires, status, attempts,
+        abandoned, settled, holder, read_lock, write_lock, tags, reference, value, result, history)
+    select n % 2, n, n + 10, n + 20, n + 30, n + 40, n + 50, (enum_range(null::anabranch.resource_status))[n], n + 60,
+        n = 4, n = 3, gen_random_uuid(), gen_random_uuid(), gen_random_uuid(), array['t' || n], nullif(n, 1),
+        convert_to(repeat('1', n), 'UTF8'), '"paid"', array['h' || n]
+    from generate_series(1, 4) as n returning *, octet_length(value) as value_bytes
+"""
+READ = "select * from anabranch.resource_states join anabranch.resource_values using (queue, id) order by id"
+
+
+async def test_resources_stay_whole_and_have_statistics(postgres, monkeypatch, tmp_path):
+    for file in files(migrations).iterdir():
+        if file.name.endswith(".sql") and file.name < "0040":
+            (tmp_path / file.name).write_text(file.read_text())
+    async with connect(await postgres.create_database("template0")) as database:
+        with monkeypatch.context() as patch:
+            patch.setattr(migrate, "files", lambda _: tmp_path)
+            await migrate.migrate(database)
+        before = await database.fetch(FILL)
+        await migrate.migrate(database)
+        assert list(map(dict, await database.fetch(READ))) == list(map(dict, before))
+        analysed = "select distinct tablename from pg_stats where tablename in ('resources', 'resource_values')"
+        assert len(await database.fetch(analysed)) == 2
