@@ -64,6 +64,14 @@ async def active(connection: Connection | Database, names: Collection[str]) -> d
     return {row["flow"]: read_flow(row) for row in rows}
 
 
+async def read(database: Database, caller: Caller, name: str) -> Flow:
+    """The flow's active version. Another department's flow is not found."""
+    flow = (await active(database, [name])).get(name)
+    if flow is None or not caller.sees(flow.department):
+        raise FlowNotFoundError(f"there is no flow {name!r}")
+    return flow
+
+
 async def all_active(database: Database) -> list[Flow]:
     return [read_flow(row) for row in await database.fetch(f"{_VERSIONS} where version = active order by name")]
 

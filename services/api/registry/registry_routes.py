@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 from fastapi import APIRouter
 
 from ....schemas.access import Caller
-from ....schemas.errors import FlowNotFoundError, ObservedError
+from ....schemas.errors import ObservedError
 from ....schemas.limits import Name
 from ....schemas.paging import Page
 from ....schemas.registry.models import (
@@ -39,10 +39,7 @@ async def list_flows(state: State, caller: Reader, paging: Paged) -> Page[Flow]:
 @router.get("/flows/{name}")
 async def read_flow(state: State, caller: Reader, name: Name) -> Flow:
     """Its active version."""
-    for flow in await flows.all_versions(state.database, caller, name):
-        if flow.active:
-            return flow
-    raise FlowNotFoundError(f"there is no flow {name!r}")
+    return await flows.read(state.database, caller, name)
 
 
 @router.put("/flows/{name}")
