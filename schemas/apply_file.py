@@ -82,9 +82,8 @@ for _tag, _pattern in {
     "null": "~|null|Null|NULL|",
     "merge": "<<",
 }.items():
-    _Loader.yaml_implicit_resolvers.setdefault(None, []).append(
-        (f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"))
-    )
+    _resolver = f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$")
+    _Loader.yaml_implicit_resolvers.setdefault(None, []).append(_resolver)
 
 
 def read_manifest(text: str, file: str) -> list[Entry]:

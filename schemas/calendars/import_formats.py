@@ -122,9 +122,8 @@ def _holiday_cn(text: str) -> Marks:
     try:
         return {day.date: not day.off for day in _PublishedYear.model_validate_json(text).days}
     except ValidationError as error:
-        raise InvalidError(
-            f"the file is not in the JSON format of holiday-cn: {format_validation_error(error)}"
-        ) from None
+        cause = format_validation_error(error)
+        raise InvalidError(f"the file is not in the JSON format of holiday-cn: {cause}") from None
 
 
 def _xmlcalendar(text: str) -> Marks:
@@ -207,12 +206,8 @@ def _ics_events(calendar: Any, start: date, end: date) -> Iterator[Entry]:
             yield Entry(where, [], working)
             continue
         first, last = clock(event.start), clock(event.end)
-        if (
-            isinstance(event.start, datetime)
-            and working is False
-            and not kind.startswith("Observance")
-            and (first.time() != time() or last - first < ONE_DAY * 0.99)
-        ):
+        partial_day = isinstance(event.start, datetime) and (first.time() != time() or last - first < ONE_DAY * 0.99)
+        if partial_day and working is False and not kind.startswith("Observance"):
             raise InvalidError(f"{where} on {first.date()} is not whole days: make it an all-day event, or remove it")
         length = (last - timedelta(seconds=1)).date() - first.date() if last != first else timedelta()
         starts = {first, *(clock(each) for each, _ in event.rdates), *_repeats(event, first, end, where)}

@@ -43,9 +43,8 @@ class _Written(NamedTuple):
 def read_date_list(rows: Sequence[TableRow], options: ImportOptions) -> FileDates:
     if len(rows) > 2 * MARKED_DAYS:
         raise InvalidError(f"the file has {len(rows):,} rows, and a calendar takes at most {MARKED_DAYS:,} dates")
-    header, body, columns = _layout(
-        [row for row in rows if not row.cells[0].startswith("#") or any(map(_written, row.cells))]
-    )
+    without_comments = [row for row in rows if not row.cells[0].startswith("#") or any(map(_written, row.cells))]
+    header, body, columns = _layout(without_comments)
     order = options.date_order or _order([(row, _cell(row, column)) for row in body for column in columns])
     used = {header.number, *(row.number for row in body)}
     unused = [

@@ -109,9 +109,8 @@ def find_failures(forest: Forest, jobs: Iterable[Node]) -> list[Node]:
 def find_earlier_failures(forest: Forest, jobs: Iterable[Node]) -> list[Node]:
     """`find_failures` in what the jobs' earlier runs published."""
     runs = {job.id: job.run for job in jobs if isinstance(job, CodeNode)}
-    return find_failures(
-        forest, [each for each in forest.sources.values() if each.parent_run < runs.get(each.parent, 0)]
-    )
+    earlier = [each for each in forest.sources.values() if each.parent_run < runs.get(each.parent, 0)]
+    return find_failures(forest, earlier)
 
 
 def _is_waiting_to_run(job: Node) -> bool:
@@ -135,13 +134,8 @@ def _own_code_failed(job: CodeNode) -> bool:
 def enforce_deadline(forest: Forest, root: Root) -> list[Report]:
     """What becomes of a main job whose time is up, unless that is its `max_run_time`, which aborts it."""
     if root.start_by is not None and root.start_by <= forest.now:
-        return [
-            _rule(
-                forest,
-                root,
-                Outcome(RUN_FINAL_VERDICT, 0, "expired", 0, {"error": "it did not start within `valid_for`"}),
-            )
-        ]
+        error = "it did not start within `valid_for`"
+        return [_rule(forest, root, Outcome(RUN_FINAL_VERDICT, 0, "expired", 0, {"error": error}))]
     if root.status in FINAL or root.waits_for_turn or root.deadline > forest.now:
         return []
     if root.own_status in ("new", "retry"):

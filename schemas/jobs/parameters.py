@@ -69,9 +69,8 @@ def check_params(flow: Flow, params: dict[str, Any]) -> None:
     try:
         problem = next(iter(_validator(encode(flow.parameters)).iter_errors(params)), None)
     except (Unresolvable, RecursionError, ArithmeticError, ValueError) as error:
-        raise InvalidError(
-            f"the `parameters` of flow {flow.name!r} cannot be applied: {clip(str(error), 200)}"
-        ) from None
+        cause = clip(str(error), 200)
+        raise InvalidError(f"the `parameters` of flow {flow.name!r} cannot be applied: {cause}") from None
     if problem:
         where = "".join(f".{step}" for step in problem.absolute_path)
         raise InvalidError(f"params{where} of flow {flow.name!r}: {clip(problem.message, 500)}")
@@ -120,11 +119,10 @@ def _fit_numbers(root: dict[str, Any], schemas: list[Any], parent: Any, where: s
 
 def _inside(root: dict[str, Any], schemas: list[Any], step: str | int) -> list[Any]:
     """The schemas of a property or an item."""
+    options = _options(root, schemas)
     if isinstance(step, str):
-        return [
-            each.get("properties", {}).get(step, each.get("additionalProperties")) for each in _options(root, schemas)
-        ]
-    return [(each.get("prefixItems", [])[step:] or [each.get("items")])[0] for each in _options(root, schemas)]
+        return [each.get("properties", {}).get(step, each.get("additionalProperties")) for each in options]
+    return [(each.get("prefixItems", [])[step:] or [each.get("items")])[0] for each in options]
 
 
 def _options(root: dict[str, Any], schemas: list[Any]) -> list[dict[str, Any]]:

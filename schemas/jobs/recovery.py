@@ -31,9 +31,8 @@ class PublishedTree:
         if status in ("done", "skipped") and root.own_status != "retry" and self.rerun_at <= root.version:
             return Outcome(0, 1, status, len(self.sources | stored_sources))
         if status == "aborted":
-            return Outcome(
-                RUN_FINAL_VERDICT, 1, "aborted", 0, {"error": "it was aborted before the database was restored"}
-            )
+            error = "it was aborted before the database was restored"
+            return Outcome(RUN_FINAL_VERDICT, 1, "aborted", 0, {"error": error})
         # An ESB's scenario may still report by itself.
         return Outcome(RUN_PROVISIONAL if esb else RUN_FINAL_VERDICT, 1, "error", 0, {"error": _FORGOTTEN})
 

@@ -66,9 +66,8 @@ class Outcome(NamedTuple):
         if self.presumed_done:
             return COMMITTED
         error = (self.detail or {}).get("error")
-        verb = {"running": "started", "retry": "failed, and will be tried again"}.get(
-            self.status, f"ended {self.status}"
-        )
+        verbs = {"running": "started", "retry": "failed, and will be tried again"}
+        verb = verbs.get(self.status, f"ended {self.status}")
         text = f"attempt {self.attempt} {verb}" if self.attempt > 1 else verb
         return f"{text}: {clip(error, 300)}" if error else text
 

@@ -69,11 +69,9 @@ class _CronField(NamedTuple):
 
 
 _SECOND, _MINUTE, _HOUR = _CronField("second", 0, 59), _CronField("minute", 0, 59), _CronField("hour", 0, 23)
-_DAY, _MONTH, _WEEKDAY = (
-    _CronField("day", 1, 31),
-    _CronField("month", 1, 12, MONTHS),
-    _CronField("weekday", 0, 6, WEEKDAYS),
-)
+_DAY = _CronField("day", 1, 31)
+_MONTH = _CronField("month", 1, 12, MONTHS)
+_WEEKDAY = _CronField("weekday", 0, 6, WEEKDAYS)
 _YEAR = _CronField("year", 1970, 2199)
 
 

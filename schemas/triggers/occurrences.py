@@ -133,17 +133,15 @@ def _nth_working_day(calendar: WorkDays, day: date, nth: int) -> _Verdict:
 
 def preview(request: PreviewRequest, calendar: WorkDays | None, now: int) -> Preview:
     after = math.floor(instant_of(request.timezone, request.after)) if request.after else now
-    schedule = Schedule(
-        request, calendar, int(instant_of(request.timezone, request.created)) if request.created else after
-    )
+    created = int(instant_of(request.timezone, request.created)) if request.created else after
+    schedule = Schedule(request, calendar, created)
     schedule.check()
     moments = list(islice(takewhile(lambda due: not due.unknown, schedule.after(after)), request.count))
     warnings: list[str] = []
     if len(moments) < request.count:
         cut_short = calendar and schedule.next(moments[-1].at if moments else after)
-        warnings = [
-            f"the calendar ends on {calendar.end}" if calendar and cut_short else "the rule has no more moments"
-        ]
+        reason = f"the calendar ends on {calendar.end}" if calendar and cut_short else "the rule has no more moments"
+        warnings.append(reason)
     warnings += filter(None, (request.cron and quartz_warning(request.cron), sign_warning(request.timezone)))
     times = [local(request.timezone, due.at) for due in moments]
     return Preview(description=in_words(request), times=times, warnings=warnings)

@@ -125,9 +125,8 @@ def _sheet(content: bytes, name: str | None) -> list[list[str]]:
         visible = [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
         if name is not None and name not in book.sheet_names:
             raise InvalidError(f"there is no sheet {name!r}, only {', '.join(map(repr, book.sheet_names))}")
-        sheets = [
-            book.get_sheet_by_name(each, load_merged_cells=False) for each in (visible if name is None else [name])
-        ]
+        wanted = visible if name is None else [name]
+        sheets = [book.get_sheet_by_name(each, load_merged_cells=False) for each in wanted]
         sheets = [each for each in sheets if each.height]
         if len(sheets) > 1:
             raise InvalidError(f"the sheets {', '.join(repr(each.name) for each in sheets)} all have data: choose one")

@@ -44,9 +44,8 @@ class Hook(NamedTuple):
         try:
             inspect.signature(function).bind(*[None] * arguments)
         except TypeError:
-            raise InvalidError(
-                f"`@app.{what}` needs a function that takes {'the call' if arguments else 'no argument'}"
-            ) from None
+            wanted = "the call" if arguments else "no argument"
+            raise InvalidError(f"`@app.{what}` needs a function that takes {wanted}") from None
         name = f"the `@app.{what}` function `{getattr(inner, '__name__', inner)}`"
         if inspect.isasyncgenfunction(function):
             return cls(asynccontextmanager(function), True, name)

@@ -53,10 +53,8 @@ class Signature:
         except (TypeError, ValueError) as error:
             raise InvalidError(f"{owner} cannot be a handler: {error}") from None
         self.arguments = [each for each in every if each.name not in filled]
-        if not self.arguments or self.arguments[0].kind in (
-            inspect.Parameter.KEYWORD_ONLY,
-            inspect.Parameter.VAR_KEYWORD,
-        ):
+        by_name_only = inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.VAR_KEYWORD
+        if not self.arguments or self.arguments[0].kind in by_name_only:
             raise InvalidError(f"{owner} must take {first} as its first argument")
         self.type_of = Annotations(owner, handler).of
 

@@ -126,9 +126,8 @@ class PipelineCalls(Transport):
         A retry may name the `step` to go on at. It is never repeated. Raises `PipelineNotFoundError` if there is no
         such pipeline.
         """
-        return await self._ask(
-            BulkResult, "POST", "pipelines", pipeline, "tasks", "bulk", body={"action": action, **request}
-        )
+        body = {"action": action, **request}
+        return await self._ask(BulkResult, "POST", "pipelines", pipeline, "tasks", "bulk", body=body)
 
     async def run_pipeline(self, name: str) -> str | None:
         """Makes a pipeline work until no task can go on, even if it is manual or disabled.

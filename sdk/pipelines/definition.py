@@ -75,9 +75,8 @@ class PipelineDefinition:
             self._declarations.add(
                 lambda: self._steps.update({spec.name: StepDefinition(handler, *read_step(signature))})
             )
-            self.spec = make_spec(
-                PipelineSpec, self.name, **self.spec.model_dump() | {"steps": [*self.spec.steps, spec]}
-            )
+            fields = self.spec.model_dump() | {"steps": [*self.spec.steps, spec]}
+            self.spec = make_spec(PipelineSpec, self.name, **fields)
             return handler
 
         return declare

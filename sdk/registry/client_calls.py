@@ -34,9 +34,8 @@ class RegistryCalls(Transport):
 
     async def activate_flow(self, name: str, version: int) -> Flow:
         """Makes a version of a flow the active one, and returns it. Raises `NotFoundError` if there is none."""
-        return await self._ask(
-            Flow, "POST", "flows", name, "activate", body={"version": version}, repeat=Repeat.HARMLESS
-        )
+        body = {"version": version}
+        return await self._ask(Flow, "POST", "flows", name, "activate", body=body, repeat=Repeat.HARMLESS)
 
     async def rollout(self, kind: Versioned, name: str) -> Rollout:
         """Returns the versions of a flow, a receiver or a pipeline, with the robots that have each.
@@ -51,18 +50,16 @@ class RegistryCalls(Transport):
         With `hold`, it stays active until a worker brings a new version. Raises `NotFoundError` if the name or the
         version is unknown.
         """
-        await self._call(
-            "POST", f"{kind}s", name, "activate", body={"version": version, "hold": hold}, repeat=Repeat.HARMLESS
-        )
+        body = {"version": version, "hold": hold}
+        await self._call("POST", f"{kind}s", name, "activate", body=body, repeat=Repeat.HARMLESS)
 
     async def move(self, kind: Versioned | Literal["channel"], name: str, department: str) -> None:
         """Gives a flow, a receiver, a pipeline or a channel to another department.
 
         Only an admin may, and jobs that exist stay where they are. Raises `NotFoundError` if a name is unknown.
         """
-        await self._call(
-            "POST", "departments", department, "move", body={"kind": kind, "name": name}, repeat=Repeat.HARMLESS
-        )
+        body = {"kind": kind, "name": name}
+        await self._call("POST", "departments", department, "move", body=body, repeat=Repeat.HARMLESS)
 
     async def remove_flow(self, name: str) -> None:
         """Removes a flow, so that it can no longer be started. Raises `FlowNotFoundError` if there is no such flow."""

@@ -22,9 +22,8 @@ class RobotCalls(Transport):
 
         `versions` has the version that it runs of each flow. It gets every version of a flow that is left out.
         """
-        await self._call(
-            "PUT", "robots", name, body={"flows": flows, "groups": groups, "versions": dict(versions or {})}
-        )
+        body = {"flows": flows, "groups": groups, "versions": dict(versions or {})}
+        await self._call("PUT", "robots", name, body=body)
 
     async def heartbeat(self, robot: str, running: Sequence[str] = ()) -> list[str]:
         """Renews the leases of the `running` roots, and returns those that must stop.

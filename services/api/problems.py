@@ -30,9 +30,8 @@ def problem(
         headers = {"WWW-Authenticate": "Bearer"}
     elif status == HTTPStatus.TOO_MANY_REQUESTS:
         headers = headers or {"Retry-After": "5"}
-    return Response(
-        body.model_dump_json(exclude=None if fields else {"fields"}), status, headers, "application/problem+json"
-    )
+    content = body.model_dump_json(exclude=None if fields else {"fields"})
+    return Response(content, status, headers, "application/problem+json")
 
 
 def problem_for(error: Exception) -> Response:

@@ -31,11 +31,8 @@ async def show(name: str, as_json: AsJson = False) -> None:
     steps = [SimpleNamespace(step=step, **counts) for step, counts in pipeline.counts_by_step.items()]
     print_table(steps, ["step", *_COUNTS])
     for each in blocked:
-        print(
-            printable(
-                f"Key {each.key} is blocked by task {each.task.id}, with {each.waiting} behind it: {each.task.error}"
-            )
-        )
+        line = f"Key {each.key} is blocked by task {each.task.id}, with {each.waiting} behind it: {each.task.error}"
+        print(printable(line))
     return None
 
 
@@ -62,18 +59,16 @@ async def add(
     for number, line in lines.items():
         try:
             NewTask.model_validate_json(line)
-            check_params_size(
-                "`params`", bytes(msgspec.json.decode(line, type=dict[str, msgspec.Raw]).get("params", b""))
-            )
+            fields = msgspec.json.decode(line, type=dict[str, msgspec.Raw])
+            check_params_size("`params`", bytes(fields.get("params", b"")))
         except (ValueError, TooLargeError) as error:
             cause = format_validation_error(error)
             raise InvalidError(printable(f"nothing was added: line {number} of {file.name}: {cause}")) from None
     if not (tasks := lines.values()):
         raise InvalidError(f"{file.name} has no tasks")
     done = await api().register_tasks(name, tasks, replace_by_key=replace_by_key, portion=portion)
-    print_json(done) if as_json else print(
-        f"{done.added} added, {done.duplicates} known already, {done.superseded} superseded."
-    )
+    summary = f"{done.added} added, {done.duplicates} known already, {done.superseded} superseded."
+    print_json(done) if as_json else print(summary)
 
 
 @commands.command()

@@ -29,6 +29,5 @@ async def users(state: State, caller: Admin, request: Request) -> Response:
 @router.get("/audit")
 async def audit(state: State, caller: Admin, request: Request) -> Response:
     page = await access_routes.list_audit(state, caller, AuditQuery.model_validate(given(request)))
-    return render(
-        request, "audit", page=page, users=[each.name for each in await whole(access_routes.list_users, state, caller)]
-    )
+    known = await whole(access_routes.list_users, state, caller)
+    return render(request, "audit", page=page, users=[each.name for each in known])

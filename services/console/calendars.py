@@ -26,10 +26,8 @@ async def calendar_list(state: State, caller: Reader, request: Request, paging: 
 
 @router.get("/calendars/{name}")
 async def calendar_page(state: State, caller: Reader, request: Request, name: Name, year: int = 0) -> Response:
-    calendar, today = (
-        await calendar_routes.read_calendar(state, caller, name),
-        to_time(await state.database.now()).date(),
-    )
+    calendar = await calendar_routes.read_calendar(state, caller, name)
+    today = to_time(await state.database.now()).date()
     year = min(max(year or today.year, calendar.start.year), calendar.end.year)
     return render(
         request,

@@ -3,6 +3,7 @@
 import asyncio
 import csv
 import io
+import re
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 from urllib.parse import urlencode
@@ -51,9 +52,7 @@ async def export(request: Request, handle: Callable[[Request], Awaitable[Respons
         if not listed.page.next:
             break
         query["cursor"] = listed.page.next
-    name = "".join(
-        each for each in request.url.path.rpartition("/")[2] if each.isascii() and (each.isalnum() or each in "-_")
-    )
+    name = re.sub(r"[^A-Za-z0-9_-]", "", request.url.path.rpartition("/")[2])
     headers = {"Content-Disposition": f'attachment; filename="{name}.csv"'}
     return Response(await asyncio.to_thread(_csv, rows), headers=headers, media_type="text/csv")
 

@@ -35,16 +35,11 @@ def parameter_fields(schema: dict[str, Any], values: dict[str, Any]) -> list[Fie
         about: dict[str, Any] = {} if isinstance(declared, bool) else declared
         about = schema.get("$defs", {}).get(about.get("$ref", "").rpartition("/")[2], {}) | about
         text = takes_text(schema, declared)
-        if (
-            text
-            and name in values
-            and not (values[name] and str(values[name]).isprintable() and type(values[name]) is str)
-        ):
+        if text and name in values and not (type(values[name]) is str and values[name] and values[name].isprintable()):
             return None
         options = [True, False] if about.get("type") == "boolean" else about.get("enum", [])
-        value, default = (
-            _show(each[key], text) if key in each else "" for each, key in ((values, name), (about, "default"))
-        )
+        value = _show(values[name], text) if name in values else ""
+        default = _show(about["default"], text) if "default" in about else ""
         note = about.get("description") or about.get("format") or about.get("type") or ""
         required, choices = name in schema.get("required", ()), [_show(option, text) for option in options]
         picker = "date" if about.get("format") == "date" and re.fullmatch(r"(\d{4}-\d\d-\d\d)?", value) else "text"

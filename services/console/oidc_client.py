@@ -42,9 +42,8 @@ async def discover(settings: Settings) -> Provider:
     try:
         provider = Provider.model_validate(await _ask("GET", f"{issuer}/.well-known/openid-configuration"))
     except ValidationError as error:
-        raise SetupError(
-            f"ANABRANCH_OIDC_ISSUER is not an OpenID Connect issuer: {format_validation_error(error)}"
-        ) from None
+        cause = format_validation_error(error)
+        raise SetupError(f"ANABRANCH_OIDC_ISSUER is not an OpenID Connect issuer: {cause}") from None
     if provider.issuer.rstrip("/") != issuer:
         raise SetupError(f"ANABRANCH_OIDC_ISSUER is {issuer}, and the provider there calls itself {provider.issuer}")
     return provider

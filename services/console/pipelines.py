@@ -22,17 +22,14 @@ async def pipeline_list(state: State, caller: Reader, request: Request, paging: 
 
 @router.get("/pipelines/{name}")
 async def pipeline_page(state: State, caller: Reader, request: Request, name: Name) -> Response:
-    pipeline, query = (
-        await pipeline_routes.read_pipeline(state, caller, name),
-        {"limit": 25} | given(request, "blocked"),
-    )
+    pipeline = await pipeline_routes.read_pipeline(state, caller, name)
+    blocked = Paging(limit=20, cursor=request.query_params.get("blocked"))
+    query = {"limit": 25} | given(request, "blocked")
     return render(
         request,
         "pipeline",
         pipeline=pipeline,
-        blocked=await pipeline_routes.list_blocked_keys(
-            state, caller, name, Paging(limit=20, cursor=request.query_params.get("blocked"))
-        ),
+        blocked=await pipeline_routes.list_blocked_keys(state, caller, name, blocked),
         page=await pipeline_routes.list_tasks(state, caller, name, TaskQuery.model_validate(query)),
         statuses=get_args(TaskStatus),
     )

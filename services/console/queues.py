@@ -30,19 +30,16 @@ _VALUE_COLUMNS = 6
 @router.get("/queues")
 async def queue_list(state: State, caller: Reader, request: Request, paging: Paged) -> Response:
     page = await queue_routes.list_queues(state, caller, paging)
-    states = [await queue_routes.read_queue(state, caller, queue.name) for queue in page.items]
-    return render(
-        request, "queues", page=page.model_copy(update={"items": states}), departments=await departments(state, caller)
-    )
+    page.items = [await queue_routes.read_queue(state, caller, queue.name) for queue in page.items]
+    return render(request, "queues", page=page, departments=await departments(state, caller))
 
 
 @router.get("/queues/{name}")
 async def queue_page(
     state: State, caller: Reader, request: Request, name: Name, tag: str = "", all: bool = False
 ) -> Response:
-    query = ResourceQuery.model_validate(
-        {"limit": 50} | given(request, "tag", "all") | ({"tags": [tag]} if tag else {})
-    )
+    tags = {"tags": [tag]} if tag else {}
+    query = ResourceQuery.model_validate({"limit": 50} | given(request, "tag", "all") | tags)
     query.check()
     queue = await open_queue(state.database, caller, name)
     page = await resources.page(state.database, queue, query)

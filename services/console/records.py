@@ -36,10 +36,8 @@ async def trail(
 async def data_map(state: State, caller: Reader, request: Request) -> Response:
     receivers = await whole(registry_routes.list_receivers, state, caller)
     own = {each.name: each.topic for each in await whole(channel_routes.list_channels, state, caller)}
-    publishers, failures = (
-        await flow_map.publishers(state.database, caller),
-        await flow_map.failures(state.database, caller),
-    )
+    publishers = await flow_map.publishers(state.database, caller)
+    failures = await flow_map.failures(state.database, caller)
     return render(
         request,
         "map",

@@ -7,7 +7,6 @@ from fastapi import Request, Response
 from ...schemas.jobs.models import JobFilter
 from ...schemas.jobs.state import FlowState
 from ...schemas.limits import Name
-from ...schemas.paging import Page
 from ...schemas.registry.models import Format
 from ...schemas.registry.rollouts import Versioned
 from ...store.monitoring import throughput
@@ -56,12 +55,8 @@ async def robot_list(state: State, caller: Reader, request: Request) -> Response
 
 @router.get("/flows")
 async def flows(state: State, caller: Reader, request: Request, paging: Paged) -> Response:
-    return render(
-        request,
-        "flows",
-        page=await registry_routes.list_flows(state, caller, paging),
-        departments=await departments(state, caller),
-    )
+    page = await registry_routes.list_flows(state, caller, paging)
+    return render(request, "flows", page=page, departments=await departments(state, caller))
 
 
 @router.get("/flows/{name}")
@@ -69,9 +64,7 @@ async def flow(state: State, caller: Reader, request: Request, name: Name, pagin
     versions = await whole(registry_routes.list_versions, state, caller, name)
     in_use = any(each.active for each in versions)
     rollout = await rollouts.read(state.database, caller, "flow", name) if in_use else None
-    states = (
-        await state_routes.list_states(state, caller, name, paging) if in_use else Page[FlowState](items=[], next=None)
-    )
+    states = await state_routes.list_states(state, caller, name, paging) if in_use else as_page(list[FlowState]())
     return render(
         request,
         "flow",

@@ -43,9 +43,8 @@ class _PageRoute(APIRoute):
             try:
                 return await (export(request, handle) if "export" in request.query_params else handle(request))
             except (AnabranchError, RequestValidationError, ValidationError) as error:
-                refusal = problem_for(
-                    RequestValidationError(error.errors()) if isinstance(error, ValidationError) else error
-                )
+                cause = RequestValidationError(error.errors()) if isinstance(error, ValidationError) else error
+                refusal = problem_for(cause)
                 # The script asked, and shows it in its form.
                 if request.method != "GET" or request.headers.get("accept") == "application/json":
                     return refusal

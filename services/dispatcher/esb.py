@@ -58,9 +58,8 @@ class Scenarios:
         try:
             outcome = _read_outcome(flow, reply)
         except ValidationError as error:
-            return _presume_failed(
-                claim, f"its reply cannot be understood: {format_validation_error(error)}", permanent=True
-            )
+            cause = format_validation_error(error)
+            return _presume_failed(claim, f"its reply cannot be understood: {cause}", permanent=True)
         if outcome is None and reply.status != HTTPStatus.ACCEPTED:
             with suppress(UnreachableError):
                 await mistakes.warn(self._database, claim.root, unstated(reply.status))
@@ -103,9 +102,8 @@ class Scenarios:
 
 def _presume_failed(claim: Claim, cause: object, *, permanent: bool = False) -> JobEnd:
     """The scenario may be running after all, and then its own `job.finished` outranks this."""
-    return JobEnd(
-        claim.root, Outcome(RUN_PROVISIONAL, 1, "error", 0, {"error": f"calling the ESB: {cause}"}), permanent
-    )
+    outcome = Outcome(RUN_PROVISIONAL, 1, "error", 0, {"error": f"calling the ESB: {cause}"})
+    return JobEnd(claim.root, outcome, permanent)
 
 
 def _read_outcome(flow: Flow, reply: Reply) -> Outcome | None:

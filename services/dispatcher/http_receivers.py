@@ -30,10 +30,8 @@ def handling(calls: Calls, known: Registration) -> Handling | None:
     """A payload is posted as it was produced, unless only a schema registry can read it. It is then posted as JSON."""
     if not known.spec.url:
         return None
-    post, parse = (
-        _post_batch if known.spec.batch_size else _post,
-        parser_for(Any if known.format == "registry" else bytes),
-    )
+    post = _post_batch if known.spec.batch_size else _post
+    parse = parser_for(Any if known.format == "registry" else bytes)
     return Handling(partial(post, calls, known), parse, known.spec.batch_size)
 
 

@@ -17,15 +17,14 @@ _SECONDS = 0.5
 
 
 def loops(platform: Platform) -> dict[str, Loop]:
-    earlier, clearing = EarlierRuns(platform.database, platform.progress), Clearing(platform)
-    listener = NotifyListener(platform.database, "anabranch_turns")
+    database = platform.database
+    earlier, clearing = EarlierRuns(database, platform.progress), Clearing(platform)
+    listener = NotifyListener(database, "anabranch_turns")
 
     return {
-        "passing_turns": every(_SECONDS, partial(turns.pass_on, platform.database), listener.wait),
+        "passing_turns": every(_SECONDS, partial(turns.pass_on, database), listener.wait),
         "listening_for_turns": listener.listen,
-        "ending_waits_for_removed_flows": every(
-            2 * _SECONDS, partial(removed_flows.end_waiting_jobs, platform.database)
-        ),
+        "ending_waits_for_removed_flows": every(2 * _SECONDS, partial(removed_flows.end_waiting_jobs, database)),
         "accounting_for_earlier_runs": every(_SECONDS, earlier.account),
         "draining_unclosed_sources": every(2 * _SECONDS, earlier.drain),
         "sending_dropped_messages": every(_SECONDS, partial(send_dropped_messages, platform)),

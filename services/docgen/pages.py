@@ -49,8 +49,7 @@ def _commands(command: Any, path: str) -> Iterator[str]:
     ]
     yield from ("", f"## `{' '.join([path, *arguments])}`", "", inspect.cleandoc(command.help or ""), "")
     for each in shown:
-        label = (
-            each.name.upper() if each.param_type_name == "argument" else " / ".join([*each.opts, *each.secondary_opts])
-        )
+        flags = " / ".join([*each.opts, *each.secondary_opts])
+        label = each.name.upper() if each.param_type_name == "argument" else flags
         if each.help or each.param_type_name == "option":
             yield f"- `{label}`" + (f": {each.help}" if each.help else "")

@@ -109,17 +109,11 @@ def sdk_page() -> str:
         lines.append(inspect.getdoc(each) or "")
         if each.__module__ == run_flow.__module__:
             lines += ["", f"Import it from `{each.__module__}`."]
-        for member in (
-            () if inspect.isfunction(each) else members(each, *["__init__"] * (each in (Client, Unavailable)))
-        ):
-            lines += [
-                "",
-                f"### `{each.__name__}.{member.name}`",
-                "",
-                "```python",
-                *map(_signature, member.forms),
-                "```",
-            ]
+        if inspect.isfunction(each):
+            continue
+        for member in members(each, *["__init__"] * (each in (Client, Unavailable))):
+            lines += ["", f"### `{each.__name__}.{member.name}`", ""]
+            lines += ["```python", *map(_signature, member.forms), "```"]
             lines += ["", member.doc] if member.doc else []
     return "\n".join([*lines, *options_section()]) + "\n"
 
@@ -129,12 +123,8 @@ def blocking_stub() -> str:
     classes, imports = list[str](), set[str]()
     for owner in Client, Take, Source, Changes:
         body = ast.parse(_CONTEXT_MANAGER).body if owner in (Client, Changes) else []
-        own = (
-            {member.name: member for member in reversed([*members(BlockingClient, "__init__")])}
-            if owner is Client
-            else {}
-        )
-        for member in ({member.name: member for member in members(owner, "__anext__")} | own).values():
+        own = [*members(BlockingClient, "__init__")] if owner is Client else []
+        for member in {member.name: member for member in (*members(owner, "__anext__"), *reversed(own))}.values():
             for form in member.forms:
                 body.append(_blocking(form, member.doc))
                 imports |= _imports(body[-1], member.module)

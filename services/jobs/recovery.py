@@ -46,10 +46,8 @@ async def _fold_events(cluster: Cluster, database: Database, done: Recovery) -> 
     """As the rollup does, but to a known end."""
     topic = cluster.name("events")
     await ReadProgress(cluster, database).record_topics([topic])
-    stored, firsts = (
-        await apply_events.read_offsets(database, topic),
-        await asyncio.to_thread(Positions(cluster).firsts, [topic]),
-    )
+    stored = await apply_events.read_offsets(database, topic)
+    firsts = await asyncio.to_thread(Positions(cluster).firsts, [topic])
     starts = {at: stored.get(at[1], 0) for at in firsts}
     if lost := [
         lost_records.Gap(lost_records.ROLLUP, *at, first)

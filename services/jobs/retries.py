@@ -136,12 +136,9 @@ class _Retrying:
 
         resolved = 0
         if self._options.rerun:
-            parents = [
-                *self._rerun,
-                *(job for job, leaf in leaves.items() if leaf.children and job not in self._refused),
-            ]
-            for chunk in _chunks(parents):
-                comment = "the job was run again from its start"
+            publishers = [job for job, leaf in leaves.items() if leaf.children and job not in self._refused]
+            comment = "the job was run again from its start"
+            for chunk in _chunks([*self._rerun, *publishers]):
                 resolved += await resolutions.resolve_below(
                     self._database, chunk, find_earlier_failures, self._by, comment
                 )

@@ -25,9 +25,8 @@ def set_up_logging(settings: Settings) -> None:
     logging.captureWarnings(True)
     threading.excepthook = _log_failed_thread
     # A new broker says this until it has made its topic for offsets.
-    logging.getLogger("aiokafka.consumer.group_coordinator").addFilter(
-        lambda each: "[Error 15]" not in each.getMessage()
-    )
+    coordinator = logging.getLogger("aiokafka.consumer.group_coordinator")
+    coordinator.addFilter(lambda each: "[Error 15]" not in each.getMessage())
     for chatty in "faust", "mode", "aiokafka", "anabranch.streams.rollup.faust_driver":
         logging.getLogger(chatty).setLevel(logging.INFO if settings.log_level == "DEBUG" else logging.ERROR)
 

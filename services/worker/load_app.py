@@ -32,7 +32,6 @@ def load_app(reference: str) -> App:
     if app := apps.get(name or (next(iter(apps)) if len(apps) == 1 else "app")):
         app.check()
         return app
-    found = (
-        f"choose one of {', '.join(apps)}, as in {reference.partition(':')[0]}:NAME" if apps else "add `app = App()`"
-    )
+    example = f"{reference.partition(':')[0]}:NAME"
+    found = f"choose one of {', '.join(apps)}, as in {example}" if apps else "add `app = App()`"
     raise SetupError(f"{location} has no App named {name or 'app'!r}: {found}")

@@ -52,10 +52,5 @@ async def _run(platform: Platform, app: App, name: str, groups: Sequence[str], s
         list(app.pipelines),
     )
     jobs = JobRunner(platform, robot, slots, Flows(app.flows, slots, publisher).execute)
-    await work(
-        platform,
-        publisher,
-        jobs,
-        Receivers(publisher, choose),
-        [PipelineRunner(each, name, publisher) for each in app.pipelines.values()],
-    )
+    pipelines = [PipelineRunner(each, name, publisher) for each in app.pipelines.values()]
+    await work(platform, publisher, jobs, Receivers(publisher, choose), pipelines)

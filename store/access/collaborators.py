@@ -16,10 +16,8 @@ _SHARE = """
 
 
 async def of(connection: Connection, subject: Subject, shared: int) -> list[Collaborator]:
-    rows = await connection.fetch(
-        f"select member, role from anabranch.{subject}_collaborators where shared = $1", shared
-    )
-    return [Collaborator(user=row["member"], role=row["role"]) for row in rows]
+    query = f"select member, role from anabranch.{subject}_collaborators where shared = $1"
+    return [Collaborator(user=row["member"], role=row["role"]) for row in await connection.fetch(query, shared)]
 
 
 async def only_seen(database: Database, subject: Subject, caller: Caller) -> set[str]:

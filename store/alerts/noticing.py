@@ -113,9 +113,8 @@ async def _judge(connection: Connection, ending: Row, job: JobInfo, commonest: s
         if not await connection.fetchval(_FAILS, *tree):
             return None
         title = {"error": "failed", "aborted": "was aborted", "expired": "expired"}[status]
-        return about_tree(
-            "job_failed", title if job.status == status else f"{title}, and is now {job.status}", job, commonest
-        )
+        title += "" if job.status == status else f", and is now {job.status}"
+        return about_tree("job_failed", title, job, commonest)
     if await connection.fetchval("delete from anabranch.failed_trees where root = $1 returning true", tree[0]):
         return about_tree("job_recovered", f"recovered: the job that had failed is {status}", job)
     if status == "done" and (earlier := await connection.fetchval(_FOLLOWS, *tree)):
@@ -167,6 +166,5 @@ def _subject(concern: Concern) -> str:
 
 
 def _about(concern: Concern) -> Notice:
-    return Notice(
-        concern.kind, clip(f"{concern.what}: {concern.name}", 300), clip(concern.detail or "", 1000), concern.link
-    )
+    title = clip(f"{concern.what}: {concern.name}", 300)
+    return Notice(concern.kind, title, clip(concern.detail or "", 1000), concern.link)

@@ -65,9 +65,8 @@ async def read_digest(database: Database, claimed: Row) -> Digest | None:
         return None
     last = max(row["max"] for row in kinds)
     notices = [Notice(*from_json(row[0])[:4]) for row in await database.fetch(_SPELT_OUT, claimed["id"], last)]
-    return (
-        Digest(stored_alert(claimed), notices, {row["kind"]: row["count"] for row in kinds}, last) if notices else None
-    )
+    counts = {row["kind"]: row["count"] for row in kinds}
+    return Digest(stored_alert(claimed), notices, counts, last) if notices else None
 
 
 async def note_sent(database: Database, digest: Digest) -> None:

@@ -37,9 +37,8 @@ async def adopt(
             for n, offset in (places[index] for index in new)
         ]
         jobs: list[JobInfo] = []
-        for job in await create_jobs(
-            connection, [Start(each, PLATFORM, "event", standalone=True) for each in requests]
-        ):
+        starts = [Start(each, PLATFORM, "event", standalone=True) for each in requests]
+        for job in await create_jobs(connection, starts):
             if isinstance(job, AnabranchError):
                 raise job
             jobs.append(job)

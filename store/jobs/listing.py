@@ -161,9 +161,8 @@ def _of_tree(arguments: Arguments, caller: Caller, wanted: JobFilter, kind: Kind
     conditions = ["true"]
     if (departments := caller.scope) is not None:
         only = len(departments) == 1  # Plain equality lets the index give the order too.
-        conditions.append(
-            f"main.department = {arguments.add(departments[0]) if only else f'any({arguments.add(departments)})'}"
-        )
+        seen = arguments.add(departments[0]) if only else f"any({arguments.add(departments)})"
+        conditions.append(f"main.department = {seen}")
     launch = wanted.launch if kind == "main" else None
     for column, value in ("flow", wanted.flow), ("department", wanted.department), ("launch", launch):
         if value:
@@ -192,12 +191,10 @@ def _of_job(arguments: Arguments, wanted: JobFilter, kind: Kind) -> list[str]:
         conditions.append(f"{created} < {arguments.add(to_micros(wanted.until))}")
     if wanted.since:
         conditions.append(f"{created} >= {arguments.add(since := to_micros(wanted.since))}")
-        if kind != "receiver":
-            conditions.append(
-                f"main.root >= {arguments.add(first_root_at(since))}"
-                if kind == "main"
-                else f"latest >= {arguments.add(since)}"
-            )
+        if kind == "main":
+            conditions.append(f"main.root >= {arguments.add(first_root_at(since))}")
+        elif kind == "source":
+            conditions.append(f"latest >= {arguments.add(since)}")
     if wanted.min_duration:
         least = arguments.add(int(wanted.min_duration * SECOND))
         ended = f"{job}.finished is not null and {job}.finished - {job}.started >= {least}"

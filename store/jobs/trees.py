@@ -205,12 +205,8 @@ def _leaving(forest: Forest, reports: Sequence[Report], places: Iterable[Place])
     runs = [(place.parent, place.parent_run) for place in places]
     for report in reports:
         if isinstance(report, RootReport):
-            runs.append(
-                (
-                    JobId(report.root.id),
-                    RUN_FINAL_VERDICT if report.outcome.run == RUN_FINAL_VERDICT else report.root.run,
-                )
-            )
+            run = RUN_FINAL_VERDICT if report.outcome.run == RUN_FINAL_VERDICT else report.root.run
+            runs.append((JobId(report.root.id), run))
         elif isinstance(report, Amendment) and report.change in ("overdue", "lose"):
             runs.append((report.id, RUN_FINAL_VERDICT))
         elif isinstance(report, LeafReport):

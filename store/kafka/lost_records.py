@@ -48,9 +48,8 @@ async def note(database: Database, gaps: Sequence[Gap]) -> None:
 
 async def noticed(database: Database) -> dict[str, int]:
     """When each reader's latest gap was noticed. No tree created since can have lost anything to it."""
-    return dict(
-        map(tuple, await database.fetch("select reader, max(noticed) from anabranch.gaps where not settled group by 1"))
-    )
+    query = "select reader, max(noticed) from anabranch.gaps where not settled group by 1"
+    return {row[0]: row[1] for row in await database.fetch(query)}
 
 
 async def latest_cause(database: Database, reader: str) -> Cause:

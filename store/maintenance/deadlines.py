@@ -18,7 +18,6 @@ async def enforce(database: Database) -> int:
             roots = [node for node in nodes if isinstance(node, Root)]
             overrun = [root for root in roots if root.stop_by is not None and root.stop_by <= forest.now]
             await operator_actions.abort_loaded(connection, forest, overrun, None, "it ran past its `max_run_time`")
-            await trees.apply(
-                connection, forest, [report for root in roots for report in enforce_deadline(forest, root)]
-            )
+            reports = [report for root in roots for report in enforce_deadline(forest, root)]
+            await trees.apply(connection, forest, reports)
     return len(due)

@@ -74,9 +74,8 @@ class Exchanged(NamedTuple):
 
 async def seconds_until_work(database: Database, name: str, steps: Mapping[str, str]) -> float | None:
     """`steps` has those that the worker has room at, each with the step before it in the worker's code."""
-    for row in await database.fetch(
-        f"select *, array({_NEXT_DUES}) as dues from ({SELECT} where name = $1) as pipelines", name, list(steps)
-    ):
+    query = f"select *, array({_NEXT_DUES}) as dues from ({SELECT} where name = $1) as pipelines"
+    for row in await database.fetch(query, name, list(steps)):
         if row["inbox"]:
             return 0
         spec = spec_of(row["declared"], row["overrides"])

@@ -124,9 +124,8 @@ class LockedPipeline:
 
     def due(self, first_seconds: float, failures: int) -> int:
         """When to try again. Tasks that fail together share it, and so one offer."""
-        return self._dues.setdefault(
-            (first_seconds, failures), self.now + int(backoff(first_seconds, failures) * SECOND)
-        )
+        due = self.now + int(backoff(first_seconds, failures) * SECOND)
+        return self._dues.setdefault((first_seconds, failures), due)
 
     async def running_keys(self, *, only_alone: bool = False) -> set[str]:
         rows = await self.connection.fetch(_RUNNING_KEYS, self.id, list(self.running)) if self.running else ()
@@ -139,9 +138,8 @@ class LockedPipeline:
         history, self.history = self.history, []
         await add_history(connection, history)
         if self._offers:
-            await connection.executemany(
-                OFFER, [(self.id, *offer, array_text(each)) for offer, each in self._offers.items()]
-            )
+            rows = [(self.id, *offer, array_text(each)) for offer, each in self._offers.items()]
+            await connection.executemany(OFFER, rows)
             await notify(connection, "anabranch_tasks")
             self._offers.clear()
         self._tickets.clear()
@@ -176,8 +174,7 @@ async def lock_pipeline(connection: Connection, caller: Caller, name: str) -> As
     """Inside a transaction. The row is read after the lock is had, so that it shows all that came before."""
     await connection.execute(_LOCK, name)
     row = visible(caller, name, await connection.fetch(f"{SELECT} where name = $1", name))
-    locked = LockedPipeline(
-        connection, row, await connection.fetch("select * from anabranch.batch_leases where pipeline = $1", row["id"])
-    )
+    leases = await connection.fetch("select * from anabranch.batch_leases where pipeline = $1", row["id"])
+    locked = LockedPipeline(connection, row, leases)
     yield locked
     await locked.save()

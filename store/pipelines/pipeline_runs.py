@@ -59,10 +59,8 @@ async def end_if_idle(locked: LockedPipeline) -> None:
         return
     forest = await trees.lock(connection, [locked.row["run"]])
     for root in forest.roots.values():
-        failed, stuck = (
-            await connection.fetchval(_FAILED_SINCE, locked.id, root.started),
-            count(locked.tallies, "waiting"),
-        )
+        failed = await connection.fetchval(_FAILED_SINCE, locked.id, root.started)
+        stuck = count(locked.tallies, "waiting")
         outcome = Outcome(0, 1, "done")
         if failed or stuck:
             outcome = Outcome(0, 1, "error", 0, {"error": f"{failed} tasks have failed, and {stuck} more cannot go on"})

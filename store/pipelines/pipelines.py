@@ -103,9 +103,8 @@ async def change(database: Database, caller: Caller, name: str, wanted: Pipeline
         if unknown := wanted.steps.keys() - locked.spec.ranks.keys():
             raise InvalidError(f"pipeline {name!r} has no step {min(unknown)!r}")
         overrides = _merged(from_json(locked.row["overrides"]), wanted.model_dump(exclude_unset=True))
-        await connection.execute(
-            "update anabranch.pipelines set overrides = $2 where id = $1", locked.id, to_json(overrides)
-        )
+        query = "update anabranch.pipelines set overrides = $2 where id = $1"
+        await connection.execute(query, locked.id, to_json(overrides))
         await notify(connection, "anabranch_tasks")
     return await read(database, caller, name)
 

@@ -43,12 +43,8 @@ async def act(database: Database, caller: Caller, name: str, request: TaskAction
     wanted = f"($2::text[] is null or id = any($2)) and {conditions(request.filter or TaskFilter(), arguments)}"
     # A key's last tasks go first when they are taken away, so that none of them is set free and starts meanwhile.
     order = "place" if request.action == "retry" else "place desc"
-    numbers = [
-        row[0]
-        for row in await database.search(
-            f"select number from anabranch.tasks where {wanted} order by {order}", *arguments
-        )
-    ]
+    query = f"select number from anabranch.tasks where {wanted} order by {order}"
+    numbers = [row[0] for row in await database.search(query, *arguments)]
     results = Counter[str]()
     for first in range(0, len(numbers), _CHUNK):
         async with database.transaction() as connection, lock_pipeline(connection, caller, name) as locked:
@@ -102,11 +98,9 @@ def _refusal(locked: LockedPipeline, request: TaskAction, task: Row) -> str | No
         return "running"
     if request.action != "delete" and task["status"] in ("done", "superseded", "skipped" * (request.action == "skip")):
         return "finished"
-    return (
-        "no_such_step"
-        if request.action == "retry" and (request.step or task["step"]) not in locked.spec.ranks
-        else None
-    )
+    if request.action == "retry" and (request.step or task["step"]) not in locked.spec.ranks:
+        return "no_such_step"
+    return None
 
 
 async def _delete(locked: LockedPipeline, tasks: Sequence[Row]) -> None:

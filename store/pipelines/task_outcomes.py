@@ -12,6 +12,9 @@ from .locked_pipeline import BY_NUMBER, IN_LINE, LockedPipeline
 ATTEMPTS_PER_LEASE = 8
 """At one task. A lease is given so many numbers, since each attempt needs an entry in the history."""
 
+_EVENTS = {"refused": "failed", "retried": "failed"}
+"""The outcomes that the history knows by another name."""
+
 # It returns the tasks that got the ticket, and the ends of each stretch of a key that has others in line.
 _MOVE = """
     with moved as (
@@ -78,18 +81,7 @@ def history_of(robot: str, report: BatchProgress) -> list[tuple[Any, ...]]:
     """A lease's numbers lie between its tasks' earlier entries and their later ones, so they serve as entries."""
     pipeline, lease, step = report[:3]
     return [
-        (
-            pipeline,
-            number,
-            lease + retries,
-            "failed" if status in ("refused", "retried") else status,
-            step,
-            robot,
-            value,
-            detail,
-            attempt,
-            took,
-        )
+        (pipeline, number, lease + retries, _EVENTS.get(status, status), step, robot, value, detail, attempt, took)
         for number, attempt, status, took, value, detail, retries in report.ended
     ]
 

@@ -58,9 +58,8 @@ async def list_tasks(database: Database, pipeline: Row, query: TaskQuery) -> Pag
     """The newest first."""
     arguments = Arguments([pipeline["id"], query.number(2**63 - 1)])
     found = f"select * from anabranch.tasks where number < $2 and {conditions(query, arguments)} order by number desc"
-    rows = await database.search(
-        f"select {_SHOWN} from ({found} limit {query.limit + 1}) as task order by number desc", *arguments
-    )
+    shown = f"select {_SHOWN} from ({found} limit {query.limit + 1}) as task order by number desc"
+    rows = await database.search(shown, *arguments)
     stuck, numbers = _stuck_steps(pipeline), {row["id"]: row["number"] for row in rows}
     return query.page([_describe(row, stuck) for row in rows], lambda task: numbers[task.id])
 

@@ -77,9 +77,8 @@ async def register(
         async with database.transaction() as connection, lock_pipeline(connection, caller, name) as locked:
 
             async def add(locked: LockedPipeline = locked) -> bytes:
-                return (
-                    (await _admit(locked, tasks, caller.name, replace=replace, since=since)).model_dump_json().encode()
-                )
+                registered = await _admit(locked, tasks, caller.name, replace=replace, since=since)
+                return registered.model_dump_json().encode()
 
             # What was committed before this call goes first.
             if not (locked.row["inbox"] and await admit_inbox(locked)):
@@ -120,11 +119,8 @@ async def _admit(
         if task.key is not None and firsts.setdefault(task.key, task_id) != task_id:
             shared.add(task.key)
 
-    superseded = (
-        await connection.fetch(_SUPERSEDE, locked.id, list(firsts), list(locked.running), locked.now, since)
-        if replace
-        else []
-    )
+    arguments = locked.id, list(firsts), list(locked.running), locked.now, since
+    superseded = await connection.fetch(_SUPERSEDE, *arguments) if replace else []
     for number, at, status, key in superseded:
         locked.count(at, status, -1)
         locked.count(at, "superseded", 1)

@@ -96,9 +96,8 @@ async def _move(connection: Connection, known: Versions, line: Row) -> int:
     for row in rows:
         if _fits(from_json(row["params"]), old, new):
             root = forest.roots[row["root"]]
-            root.note(
-                forest.now, PLATFORM.name, f"moved from version {old.version}, which no robot has, to {new.version}"
-            )
+            text = f"moved from version {old.version}, which no robot has, to {new.version}"
+            root.note(forest.now, PLATFORM.name, text)
             moved.append((row["root"], to_json(root.history)))
         else:
             unfit.append(row["root"])

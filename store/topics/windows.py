@@ -173,9 +173,8 @@ async def _start_over(connection: Connection, name: str, state: Tracking, reader
             first = known.of(partition, 0).settled
             while some := await segments.portion(connection, name, partition, first, end):
                 mine = [segment for segment in some if segment.created >= each.registered]
-                await settling.apply(
-                    connection, await settling.unreported(connection, each.name, mine, first, end, _REPLACED)
-                )
+                lost = await settling.unreported(connection, each.name, mine, first, end, _REPLACED)
+                await settling.apply(connection, lost)
                 first = some[-1].until
     await segments.remove_all(connection, name)
     state.cursors = {}

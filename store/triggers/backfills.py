@@ -43,12 +43,10 @@ async def count_moments(database: Database, caller: Caller, name: str, request: 
 
 async def _backfill(connection: Connection, known: Stored, request: BackfillRequest) -> Backfilled:
     wanted, already, now = await _find_moments(connection, known, request)
-    await firings.fire(
-        connection, [PendingFiring(known, at, Decision("waiting", "backfilled", True)) for at in wanted], now
-    )
-    await connection.execute(
-        "update anabranch.triggers set waiting = waiting or $2 where id = $1", known.id, bool(wanted)
-    )
+    shots = [PendingFiring(known, at, Decision("waiting", "backfilled", True)) for at in wanted]
+    await firings.fire(connection, shots, now)
+    query = "update anabranch.triggers set waiting = waiting or $2 where id = $1"
+    await connection.execute(query, known.id, bool(wanted))
     return Backfilled(queued=len(wanted), already=already)
 
 

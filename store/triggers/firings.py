@@ -119,9 +119,8 @@ async def fire(connection: Connection, shots: Sequence[PendingFiring], now: int)
 
 async def drop_waiting(connection: Connection, trigger: Stored, reason: str) -> None:
     if rows := await connection.fetch(_WAITING, trigger.id):
-        await fire(
-            connection, [PendingFiring(trigger, row[0], Decision("skipped", reason)) for row in rows], rows[0][1]
-        )
+        shots = [PendingFiring(trigger, row[0], Decision("skipped", reason)) for row in rows]
+        await fire(connection, shots, rows[0][1])
 
 
 async def list_firings(database: Database, trigger: Stored, query: FiringQuery) -> list[Firing]:
@@ -168,11 +167,9 @@ async def _run_pipeline(
         )
     except PipelineNotFoundError as error:
         return [], Decision("failed", str(error))
-    return (
-        ([int(job.id, 16)], decision)
-        if job
-        else ([], Decision("skipped", "the pipeline is disabled, or a run is in progress"))
-    )
+    if not job:
+        return [], Decision("skipped", "the pipeline is disabled, or a run is in progress")
+    return [int(job.id, 16)], decision
 
 
 def _unless_unconfirmed(shot: PendingFiring) -> PendingFiring:

@@ -65,9 +65,8 @@ async def fire_due(database: Database) -> int:
 async def read_ended(connection: Connection, roots: Collection[int]) -> dict[int, JobInfo]:
     """Locks the main jobs, so that they can be linked to their follow-ups, and describes them."""
     locked = list((await trees.lock(connection, roots)).roots)
-    rows = await connection.fetch(
-        f"select {COLUMNS['main']} from anabranch.main_jobs as main where root = any($1)", locked
-    )
+    query = f"select {COLUMNS['main']} from anabranch.main_jobs as main where root = any($1)"
+    rows = await connection.fetch(query, locked)
     return {JobId.parse(job.id).root: job for job in describe_rows("main", rows)}
 
 

@@ -130,14 +130,11 @@ async def describe(source: Database | Connection, triggers: Sequence[Stored]) ->
 
 async def targets_of(source: Connection | Database, specs: Collection[TriggerSpec]) -> dict[str, Flow]:
     """What the triggers start, by `target`. A pipeline stands as a flow with no parameters and the version 0."""
-    found = {
-        f"flow {name!r}": flow
-        for name, flow in (await flows.active(source, {each.flow for each in specs if each.flow})).items()
-    }
+    active = await flows.active(source, {each.flow for each in specs if each.flow})
+    found = {f"flow {name!r}": flow for name, flow in active.items()}
     if names := list({each.pipeline for each in specs if each.pipeline}):
-        for name, declared in await source.fetch(
-            "select name, declared from anabranch.pipelines where name = any($1)", names
-        ):
+        query = "select name, declared from anabranch.pipelines where name = any($1)"
+        for name, declared in await source.fetch(query, names):
             found[f"pipeline {name!r}"] = Flow(name=name, version=0, department=spec_of(declared, b"{}").department)
     return found
 

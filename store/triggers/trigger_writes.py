@@ -102,9 +102,8 @@ async def _save(connection: Connection, known: Stored, spec: TriggerSpec, calend
         await firings.drop_waiting(connection, known, "the trigger was disabled")
     next_at = next_moment(spec, calendar, known.row, now)
     due = next_at if spec.timing or not spec.enabled else now
-    [row] = await connection.fetch(
-        _SAVE, known.id, write_stored(spec, known.row["spec"]), next_at, due, spec.enabled, now
-    )
+    stored = write_stored(spec, known.row["spec"])
+    [row] = await connection.fetch(_SAVE, known.id, stored, next_at, due, spec.enabled, now)
     [trigger] = await describe(connection, [read_trigger(row)])
     return trigger
 

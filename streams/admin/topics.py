@@ -156,10 +156,8 @@ def _ensure(admin: Any, cluster: Cluster, topic: str, key: str, partitions: int 
         return len(known)
     if (refusal := metadata.topics[topic].error) and refusal.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
         raise SetupError(f"Kafka's ACLs do not let this user describe the topic {topic}")
-    partitions, replicas = (
-        definition.partitions or partitions,
-        min(definitions(cluster).replication, len(metadata.brokers)),
-    )
+    partitions = definition.partitions or partitions
+    replicas = min(definitions(cluster).replication, len(metadata.brokers))
     config = {name: str(value) for name, value in definition.config.items()}
     # With `acks=all`, a write is then on two brokers, and one may still be away.
     config = ({"min.insync.replicas": "2"} if replicas >= 3 else {}) | config

@@ -184,10 +184,8 @@ class GroupConsumer:
         return changed
 
     async def _call(self, function: Callable[..., Result], *arguments: object) -> Result:
-        try:
+        with self._cluster.asking():
             return await self._loop.run_in_executor(self._thread, function, *arguments)
-        except KafkaException as error:
-            raise self._cluster.unreachable(error.args[0].str()) from error
 
     # The rest runs in the consumer's thread.
 

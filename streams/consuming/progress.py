@@ -63,9 +63,8 @@ class ReadProgress:
         return await asyncio.to_thread(self._positions.has_reached, _offsets(found), mark)
 
     async def rollup_offsets(self) -> Offsets:
-        return {
-            (self._events, n): at for n, at in (await apply_events.read_offsets(self._database, self._events)).items()
-        }
+        offsets = await apply_events.read_offsets(self._database, self._events)
+        return {(self._events, partition): offset for partition, offset in offsets.items()}
 
     async def receiver_offsets(self, receiver: Registration) -> Offsets:
         """Where it would go on from. This changes nothing."""

@@ -98,12 +98,10 @@ def with_unread(cluster: Cluster, spans: Mapping[tuple[str, int], tuple[int, int
 
 def timestamps_at(cluster: Cluster, offsets: Mapping[tuple[str, int], int]) -> dict[tuple[str, int], float]:
     """In seconds, of the first record from each offset on, whether or not its transaction has been committed."""
-    found: dict[tuple[str, int], float] = {}
-    if offsets:
-        with _reader(cluster, "read_uncommitted") as consumer:
-            for at, record in _first_records(consumer, offsets):
-                found[at] = record.timestamp()[1] / 1000
-    return found
+    if not offsets:
+        return {}
+    with _reader(cluster, "read_uncommitted") as consumer:
+        return {at: record.timestamp()[1] / 1000 for at, record in _first_records(consumer, offsets)}
 
 
 def fetch_waiting(consumer: Any, seconds: float, most: int) -> list[Any]:

@@ -104,7 +104,6 @@ async def backfill(state: State, caller: Operator, key: Once, name: Name, reques
 async def list_changes(state: State, caller: Reader, name: Name, paging: Paged) -> Page[TriggerChange]:
     """What new versions of its flow did to its parameters, the newest first."""
     trigger = await trigger_reads.find(state.database, caller, name)
-    changes = await parameter_migration.changes_before(
-        state.database, trigger, paging.number(2**63 - 1), paging.limit + 1
-    )
+    before = paging.number(2**63 - 1)
+    changes = await parameter_migration.changes_before(state.database, trigger, before, paging.limit + 1)
     return paging.page(changes, lambda change: change.id)

@@ -52,9 +52,8 @@ async def add(
     try:
         resources, unused = read_resources(file.read(), reading)
     except InvalidError as error:
-        raise InvalidError(
-            f"nothing was added from {printable(file.name)}: {with_flags(error, Reading.model_fields)}"
-        ) from None
+        cause = with_flags(error, Reading.model_fields)
+        raise InvalidError(f"nothing was added from {printable(file.name)}: {cause}") from None
     if dry_run:
         added = await _count_new(queue, resources)
         if as_json:

@@ -272,9 +272,8 @@ class Executor(Generic[Item]):
             self._listener.succeeded(task, result, started, ended)
         except BaseException as error:
             log.exception("a handler's result could not be reported")
-            self._fail(
-                task, PermanentError(f"its result could not be reported: {format_error(error)}"), started, ended
-            )()
+            failure = PermanentError(f"its result could not be reported: {format_error(error)}")
+            self._fail(task, failure, started, ended)()
             return
         if task.key is not None:
             self._scheduler.release(task.key)

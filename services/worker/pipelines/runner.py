@@ -77,9 +77,8 @@ class PipelineRunner:
         for lease, batch in self._batches.items():
             step, over = batch.claimed.step, batch.over
             if (ended := batch.take_outcomes()) or over:
-                reports.append(
-                    BatchProgress(batch.claimed.pipeline, lease, step.name, ended, over, self._following[step.name])
-                )
+                following = self._following[step.name]
+                reports.append(BatchProgress(batch.claimed.pipeline, lease, step.name, ended, over, following))
             if not over and step.name in busy:
                 busy[step.name] += 1
         if not reports:
