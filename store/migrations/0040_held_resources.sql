@@ -1,6 +1,5 @@
 -- A resource's value and reference move to a table of their own, so that a take and a finish handle only a narrow row.
 alter table anabranch.resources rename to resource_values;
-alter index anabranch.resources_pkey rename to resource_values_pkey;
 drop index anabranch.resources_highest, anabranch.resources_lowest, anabranch.resources_created,
     anabranch.resources_updated, anabranch.resources_tags, anabranch.resources_deferred, anabranch.resources_taken;
 
@@ -32,7 +31,8 @@ select id, priority, created, updated, available, expires, queue, status, attemp
 from anabranch.resource_values;
 alter table anabranch.resource_values
     drop priority, drop created, drop updated, drop available, drop expires, drop status, drop attempts, drop abandoned,
-    drop settled, drop holder, drop read_lock, drop write_lock, drop tags, drop history, drop result;
+    drop settled, drop holder, drop read_lock, drop write_lock, drop tags, drop history, drop result,
+    drop constraint resources_pkey, add primary key (id);
 
 alter table anabranch.resources add primary key (queue, id);
 -- The searching indexes hold only what is new, so neither a take nor a finish writes to them.

@@ -57,8 +57,8 @@ _UNFINISHED = """
         or exists (select from anabranch.resources where queue = $1 and status = 'error' and abandoned)
 """
 _DELETE = """
-    with resources as (delete from anabranch.resources where queue = $1),
-        contents as (delete from anabranch.resource_values where queue = $1),
+    with resources as (delete from anabranch.resources where queue = $1 returning id),
+        contents as (delete from anabranch.resource_values where id = any(array(select id from resources))),
         leases as (delete from anabranch.resource_leases where queue = $1)
     delete from anabranch.queues where id = $1
 """

@@ -18,9 +18,7 @@ COLUMNS = """
     id, value, tags, status, priority, reference, attempts, created, updated, available, expires, result, abandoned,
     read_lock is not null as lock_read, write_lock is not null as lock_write
 """
-CONTENTS = """
-    lateral (select value, reference from anabranch.resource_values where (queue, id) = ($1, new.id) offset 0) as its
-"""
+CONTENTS = "lateral (select value, reference from anabranch.resource_values where id = new.id offset 0) as its"
 """The value and the reference of each row of `new`. Put it after `new` and a comma.
 
 A plain join is quadratic in a queue that the statistics do not know yet.
@@ -36,19 +34,19 @@ _time = lru_cache(maxsize=256)(to_time)
 _Sent: Any = defstruct("Resource", list(Resource.__annotations__), gc=False)
 
 
-def those(ids: str = "$2", table: str = "resources") -> str:
+def those(ids: str = "$2") -> str:
     """The condition for the rows of queue $1 with these ids. It may miss one that another transaction is changing.
 
     With `id = any(..)`, a plan that was made while the table was small reads the whole queue, however it grows.
     """
-    return f"ctid = any(array(select found.ctid from unnest({ids}::bigint[]) as wanted, {_lookup(table, 'ctid')}))"
+    return f"ctid = any(array(select found.ctid from unnest({ids}::bigint[]) as wanted, {_lookup('ctid')}))"
 
 
 def whole_of(ids: str) -> str:
     """A table of the resources of queue $1 with these ids, with all of `COLUMNS`."""
     return f"""(
         with given as materialized (select distinct unnest({ids}::bigint[]) as wanted)
-        select found.* from given, {_lookup("resources", "*")} union all
+        select found.* from given, {_lookup("*")} union all
         select * from anabranch.held_resources where queue = $1 and (id in (select wanted from given)) is true
     ) as new, {CONTENTS}"""
 
@@ -63,13 +61,13 @@ def id_by_reference(reference: str) -> str:
     )"""
 
 
-def _lookup(table: str, columns: str) -> str:
-    return f"lateral (select {columns} from anabranch.{table} where queue = $1 and id = wanted offset 0) as found"
+def _lookup(columns: str) -> str:
+    return f"lateral (select {columns} from anabranch.resources where queue = $1 and id = wanted offset 0) as found"
 
 
 DELETE = f"""
-    with gone as (delete from anabranch.resource_values where {those(table="resource_values")})
-    delete from anabranch.resources where {those()}
+    with gone as (delete from anabranch.resources where {those()} returning id)
+    delete from anabranch.resource_values where id = any(array(select id from gone))
 """
 
 

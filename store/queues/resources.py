@@ -65,7 +65,7 @@ _BY_REFERENCE = f"from unnest($2::text[]) as given (wanted), lateral {id_by_refe
 _DUPLICATES = f"from {whole_of(f'array(select id {_BY_REFERENCE})')}"
 _THAT = "queue = $1 and id = $2"
 _GET = f"select {COLUMNS} from anabranch.resource_states as new, {CONTENTS} where {_THAT}"
-_SET_VALUE = f"update anabranch.resource_values set value = $3 where {_THAT}"
+_SET_VALUE = "update anabranch.resource_values set value = $2 where id = $1"
 # With the first row that does not fit, which shows that there is a next page.
 _PAGE = f"""
     select {COLUMNS}, so_far from (
@@ -203,7 +203,7 @@ async def edit(
         await _check_writable(connection, queue, resource_id, change.lease, condition)
         await connection.execute(f"update anabranch.resources set {', '.join(terms)} where {_THAT}", *arguments)
         if "value" in given:
-            await connection.execute(_SET_VALUE, *arguments[:2], value)
+            await connection.execute(_SET_VALUE, id_number(resource_id), value)
         [row] = await connection.fetch(_GET, *arguments[:2])
         await announce(connection, queue.id)
     return read_resource(row)

@@ -17,7 +17,7 @@ from . import held_resources
 from .notifications import announce
 from .queues import RetryUnbatchedError, StoredQueue, locked
 from .resource_history import noted
-from .resource_rows import COLUMNS, CONTENTS, resource_to_send, those, whole_of
+from .resource_rows import COLUMNS, resource_to_send, those, whole_of
 from .resource_search import lock_matches
 
 _LEASE = """
@@ -27,11 +27,16 @@ _LEASE = """
     returning expires
 """
 _THOSE = those("$2::text")
+# A full join cannot be a loop, so the values are read in one pass over their index.
+_WITH_CONTENTS = """
+    new full join (select id, value, reference from anabranch.resource_values where id = any($2::text::bigint[])) as its
+    using (id)
+"""
 _NOTED = noted("'taken'", "$6")
 # Each is one statement, so that `updated` equals the lease's `created` until somebody else changes the resource.
 _CHANGE = f"""
     with lease as ({_LEASE.format("null")}), new as (update anabranch.resources set {{}} where {_THOSE} returning *)
-    select {COLUMNS}, (select expires from lease) from new, {CONTENTS}
+    select {COLUMNS}, (select expires from lease) from {_WITH_CONTENTS}
 """
 _HELD = "(id, priority, created, available, expires, attempts, value_bytes, tags, history)::anabranch.held_resource"
 _HOLD = f"""
@@ -41,7 +46,7 @@ _HOLD = f"""
             'in_progress' as status, (select anabranch.clock()) as updated, attempts + 1 as attempts,
             false as abandoned, {_NOTED} as history
     ), lease as ({_LEASE.format(f"array(select {_HELD} from new)")})
-    select {COLUMNS}, (select expires from lease) from new, {CONTENTS}
+    select {COLUMNS}, (select expires from lease) from {_WITH_CONTENTS}
 """
 _SET_STATUS = """
     status = '{0}', updated = (select anabranch.clock()), attempts = attempts + ('{0}' = 'in_progress')::integer,
