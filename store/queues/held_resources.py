@@ -9,6 +9,7 @@ So read through `resource_states`, unless you hold the exclusive lock or want no
 
 from ...schemas.values.encoding import SECOND
 from ..database import Database
+from .resource_rows import STATE
 
 MOST = 1000
 """A take of more resources leaves their rows where they are."""
@@ -52,8 +53,8 @@ def putting_back(leases: str, waiting: str = "") -> str:
         ), emptied as (
             update anabranch.resource_leases set held = null where id = any(array(select id from chosen))
         )
-        insert into anabranch.resources
-        select * from anabranch.held_resources where holder = any(array(select id from chosen))
+        insert into anabranch.resources ({STATE})
+        select {STATE} from anabranch.held_resources where holder = any(array(select id from chosen))
     """
 
 

@@ -18,6 +18,11 @@ COLUMNS = """
     id, value, tags, status, priority, reference, attempts, created, updated, available, expires, result, abandoned,
     read_lock is not null as lock_read, write_lock is not null as lock_write
 """
+STATE = """
+    id, priority, created, updated, available, expires, queue, status, attempts, value_bytes, abandoned, settled,
+    holder, read_lock, write_lock, tags, history, result
+"""
+"""What `resources` and its views have in common. A later release may add a column to only some of them."""
 CONTENTS = "lateral (select value, reference from anabranch.resource_values where id = new.id offset 0) as its"
 """The value and the reference of each row of `new`. Put it after `new` and a comma.
 
@@ -46,8 +51,8 @@ def whole_of(ids: str) -> str:
     """A table of the resources of queue $1 with these ids, with all of `COLUMNS`."""
     return f"""(
         with given as materialized (select distinct unnest({ids}::bigint[]) as wanted)
-        select found.* from given, {_lookup("*")} union all
-        select * from anabranch.held_resources where queue = $1 and (id in (select wanted from given)) is true
+        select found.* from given, {_lookup(STATE)} union all
+        select {STATE} from anabranch.held_resources where queue = $1 and (id in (select wanted from given)) is true
     ) as new, {CONTENTS}"""
 
 

@@ -16,6 +16,8 @@ from anabranch.store.queues.resource_leases import LeaseEnd, finish_each
 
 @pytest.fixture
 async def queue(database):
+    """A later release has added a column."""
+    await database.fetch("alter table anabranch.resources add later integer not null default 0")
     await queues.put_queue(database, PLATFORM, "q", QueueSettings())
     queue = await queues.find_queue(database, PLATFORM, "q")
     await resources.add(database, queue, [NewResource(value=0, reference=n) for n in "abc"], [b"1", b"22", b"3"], None)
