@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
 import confluent_kafka
-from confluent_kafka import KafkaException, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from ...schemas.errors import UnreachableError
 from ...store.registry.receivers import Registration
@@ -49,6 +49,18 @@ class Hooks(NamedTuple):
     """Until this time the partitions are surely this member's, even if its process stands still."""
     missed: Callable[[dict[tuple[str, int], int]], Coroutine[Any, Any, bool]]
     """Kafka has dropped records before these offsets, which may be unread. Returns whether that is on record."""
+
+
+def _raising_properly(function: Callable[..., Result], *arguments: object) -> Result:
+    """What a rebalance callback lets through can come out as a bare `KafkaError`.
+
+    That is no `BaseException`, so it would end the pool's thread, and the call would never be answered.
+    """
+    try:
+        return function(*arguments)
+    except KafkaError as error:  # pyright: ignore[reportGeneralTypeIssues]
+        failure = KafkaException(error)
+    raise failure
 
 
 class GroupConsumer:
@@ -185,7 +197,7 @@ class GroupConsumer:
 
     async def _call(self, function: Callable[..., Result], *arguments: object) -> Result:
         with self._cluster.asking():
-            return await self._loop.run_in_executor(self._thread, function, *arguments)
+            return await self._loop.run_in_executor(self._thread, _raising_properly, function, *arguments)
 
     # The rest runs in the consumer's thread.
 

@@ -1,27 +1,52 @@
-"""A member that stops leaves its group only once it has committed what it handled."""
+"""A member of a group at the moments when it gets its partitions and gives them up."""
 
 import asyncio
 import time
 
-from confluent_kafka import ConsumerGroupState
+import pytest
+from confluent_kafka import ConsumerGroupState, TopicPartition
 from support.kafka import KafkaTeam
-from support.system import until
+from support.system import PATIENCE, until
 
+from anabranch.schemas.errors import UnreachableError
 from anabranch.schemas.registry.models import ReceiverSpec
 from anabranch.schemas.settings import Settings
 from anabranch.store.registry.receivers import Registration
 from anabranch.streams.background.supervisor import background
 from anabranch.streams.cluster import Cluster
+from anabranch.streams.consuming import group_consumer
 from anabranch.streams.consuming.group_consumer import GroupConsumer, Hooks
 from anabranch.streams.consuming.progress import ReadProgress
 
 
-async def test_a_member_that_is_stopped_before_it_has_seen_a_rebalance_still_commits(bare):
-    team, held = KafkaTeam(bare), []
-    cluster = Cluster(Settings(kafka=bare.kafka, topic_prefix=bare.prefix, session_seconds=4))
+@pytest.fixture
+async def member(bare):
+    team, cluster = KafkaTeam(bare), Cluster(Settings(kafka=bare.kafka, topic_prefix=bare.prefix, session_seconds=4))
     receiver = Registration("crm", "people", ReceiverSpec(channel="people"), [0] * 4, [0] * 4, 0, None, False, None)
     await team.create("data.people")
     await team.create("retry.crm")
+
+    def make(deliver, drain):
+        hooks = Hooks(lambda: time.time_ns() // 1000, deliver, drain, lambda _: None, None)
+        return GroupConsumer(cluster, ReadProgress(cluster, bare.database), receiver, hooks)
+
+    return make
+
+
+async def test_a_member_fails_and_does_not_hang_if_kafka_fails_it_during_an_assignment(member, monkeypatch):
+    """The client raises what a callback let through as a bare `KafkaError`, which no `except BaseException` catches."""
+
+    async def nothing(*_): ...
+
+    monkeypatch.setattr(group_consumer, "read_commits", lambda consumer, *_: consumer.seek(TopicPartition("no", 0, 0)))
+    running = asyncio.create_task(member(nothing, nothing).run())
+    await asyncio.wait([running], timeout=PATIENCE)
+    with pytest.raises(UnreachableError, match="seek"):
+        running.result()
+
+
+async def test_a_member_that_is_stopped_before_it_has_seen_a_rebalance_still_commits(bare, member):
+    team, held = KafkaTeam(bare), []
     bare.produce("data.people", {"id": 1})
 
     async def deliver(records, windows, _):
@@ -35,14 +60,13 @@ async def test_a_member_that_is_stopped_before_it_has_seen_a_rebalance_still_com
         held[0].settle([0])
 
     def is_rebalancing():
-        [described] = team.admin.describe_consumer_groups([cluster.group("crm")]).values()
+        [described] = team.admin.describe_consumer_groups([team.name("receiver.crm")]).values()
         return described.result().state == ConsumerGroupState.PREPARING_REBALANCING
 
-    hooks = Hooks(lambda: time.time_ns() // 1000, deliver, drain, lambda _: None, None)
     with team.group("crm", "people") as (newcomer, _):
-        async with background(member=GroupConsumer(cluster, ReadProgress(cluster, bare.database), receiver, hooks).run):
+        async with background(member=member(deliver, drain).run):
             await until(lambda: held)
-            newcomer.subscribe([cluster.data("people")])
+            newcomer.subscribe([team.name("data.people")])
             await until(is_rebalancing)
             await asyncio.sleep(1)  # Nothing shows when its next heartbeat has told librdkafka of the rebalance.
     assert team.committed("crm", "people") == 1
