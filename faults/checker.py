@@ -196,7 +196,7 @@ def no_key_ends_on_an_old_message(evidence: "Evidence") -> Iterator[str]:
     for at, pid in evidence.ledger["thawed"]:
         thaws[pid].append(at)
     for at, source, receiver, seq, key, *_, pid in _ordered_calls(evidence):
-        lines[source, receiver, key].append((seq, pid, sum(at > thaw for thaw in thaws[pid])))
+        lines[source, receiver, key].append((seq, pid, sum(at >= thaw for thaw in thaws[pid])))
     for (source, receiver, key), line in lines.items():
         highest = max(line)[0]
         after = line[max(index for index, entry in enumerate(line) if entry[0] == highest) + 1 :]

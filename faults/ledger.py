@@ -32,11 +32,16 @@ class Ledger:
 
 
 def read_ledger(file: Path) -> defaultdict[str, list[list[Any]]]:
-    """The entries by kind, each beginning with its time."""
+    """The entries by kind, each beginning with its time.
+
+    A handler may be frozen between reading the time and writing its entry, so none is dated before a thaw above it.
+    """
     entries: defaultdict[str, list[list[Any]]] = defaultdict(list)
     with file.open("rb") as lines:
         for line in lines:
             if line.rstrip().endswith(b"]"):
                 kind, *fields = from_json(line)
+                if kind == "handled" and entries["thawed"]:
+                    fields[0] = max(fields[0], entries["thawed"][-1][0])
                 entries[kind].append(fields)
     return entries
