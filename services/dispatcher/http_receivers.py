@@ -1,13 +1,13 @@
 """A receiver that is an HTTP endpoint."""
 
 from base64 import b64encode
-from functools import lru_cache, partial
+from functools import partial
 from http import HTTPStatus
 from typing import Any, cast
 from urllib.parse import quote
 
 from ...schemas.errors import PermanentError, Unavailable
-from ...schemas.jobs.ids import JobId
+from ...schemas.jobs.ids import hex_id
 from ...schemas.kafka.records import Headers
 from ...schemas.values.encoding import encode
 from ...schemas.values.json_checks import is_json
@@ -44,7 +44,7 @@ async def _post(calls: Calls, known: Registration, message: Message[Any]) -> Non
     headers = {
         "Content-Type": kind,
         "Idempotency-Key": message.job_id,
-        "Anabranch-Root": _root_id(delivery.route.root),
+        "Anabranch-Root": hex_id(delivery.route.root),
         "Anabranch-Attempt": str(delivery.attempt),
     }
     if (key := message.key) is not None:
@@ -83,11 +83,6 @@ def _item(known: Registration, message: Message[Any]) -> bytes:
 
 def _delivery(message: Message[Any]) -> Delivery:
     return cast(Delivery, message._envelope)  # pyright: ignore[reportPrivateUsage]
-
-
-@lru_cache(1024)
-def _root_id(root: int) -> str:
-    return str(JobId(root))
 
 
 def _payload(known: Registration, message: Message[Any]) -> bytes:

@@ -59,4 +59,5 @@ def putting_back(leases: str, waiting: str = "") -> str:
 
 
 async def put_back_old(database: Database) -> None:
-    await database.fetch_by_index(putting_back(f"created < anabranch.clock() - {_LONGEST}", "skip locked"))
+    async with database.transaction() as connection:
+        await connection.execute(putting_back(f"created < anabranch.clock() - {_LONGEST}", "skip locked"))
