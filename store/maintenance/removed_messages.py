@@ -6,9 +6,9 @@ under `channel/receiver`. Whoever writes marks takes turns.
 
 from collections.abc import Collection, Iterable, Sequence
 
-from ...schemas.jobs.ids import locate
+from ...schemas.jobs.ids import JobId, locate, parse_root
 from ...schemas.jobs.replays import REPLAY_SOURCE
-from ...schemas.kafka.events import Event
+from ...schemas.kafka.events import Event, SourceCount, SourceOpened
 from ..database import Connection, Database
 from ..jobs.blocks import subjobs
 from ..sql import transpose
@@ -64,6 +64,11 @@ _NOTE_LATE = _MARK.format("""
         select channel from anabranch.receivers where name = receiver order by registered desc limit 1
     ) as latest
 """)
+# The same mark as if the rollup had read the source's opening just before the deletion.
+_NOTE_UNREAD = _MARK.format("""
+    select channel, 0 as term, changed as until from unnest($1::text[], $2::text[]) as late (job, channel)
+    join anabranch.aborts using (job) where state = 'deleted'
+""")
 _MERGE = f"""
     with old as (
         delete from anabranch.removed_messages where ctid = any(array(
@@ -92,9 +97,15 @@ async def note(connection: Connection, locked: Sequence[int], *, by_key: bool) -
 
 
 async def note_late(connection: Connection, events: Iterable[Event]) -> None:
-    """For events whose trees are gone. A tree that is deleted ahead of the rollup does not know all that it sent."""
-    taken_up: set[tuple[str, bool, bytes]] = set()
+    """For events whose trees are gone. A tree that is deleted ahead of the rollup does not know all that it sent.
+
+    Its receivers' reports do not say all either: a handler that the deletion cancels, or that is killed, makes none.
+    """
+    taken_up, unread = set[tuple[str, bool, bytes]](), set[tuple[str, str]]()
     for event in events:
+        if isinstance(event, SourceOpened | SourceCount):
+            unread.add((str(JobId(parse_root(event.root).id)), event.channel))
+            continue
         if event.type == "receiver.batch":
             keys = [row[1] for row in event.done] if event.status == "done" else []
         elif event.type == "receiver.finished":
@@ -105,9 +116,10 @@ async def note_late(connection: Connection, events: Iterable[Event]) -> None:
             continue
         replayed = locate(event.root, event.source).id.source == REPLAY_SOURCE
         taken_up.update((event.receiver, replayed, key) for key in keys if key is not None)
-    if taken_up:
-        await connection.execute(_LOCK)
-        await connection.execute(_NOTE_LATE, *transpose(taken_up))
+    for statement, rows in (_NOTE_LATE, taken_up), (_NOTE_UNREAD, unread):
+        if rows:
+            await connection.execute(_LOCK)
+            await connection.execute(statement, *transpose(rows))
 
 
 async def merge_old(database: Database, micros: int) -> int:

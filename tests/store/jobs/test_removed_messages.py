@@ -87,10 +87,19 @@ async def test_a_retry_is_still_overtaken_once_the_later_tree_is_deleted(databas
 async def test_so_it_is_if_that_tree_was_deleted_before_the_rollup_had_read_any_of_it(database):
     await register(database, "crm")
     first = await publish(database, "a", "b")
-    await publish(database, "a", deleted_first=True)
+    await publish(database, "a", closes=False, deleted_first=True)
     leaves = list(map(read_leaf, await read_rows(database, "receiver", [first, first._replace(seq=1)])))
     assert (len(leaves), await find_overtaken(database, "c", "crm", leaves, queued_too=False)) == (2, {first})
     assert [await shown(database, key) for key in "ab"] == [(first.root, False), (first.root, True)]
+
+
+async def test_and_if_its_handler_was_cancelled_before_it_reported_anything(database):
+    await register(database, "crm")
+    first = await publish(database, "a")
+    await publish(database, unread=1, deleted_first=True)
+    later = await publish(database, "b")
+    leaves = list(map(read_leaf, await read_rows(database, "receiver", [first, later])))
+    assert (len(leaves), await find_overtaken(database, "c", "crm", leaves, queued_too=False)) == (2, {first})
 
 
 async def test_deleting_an_earlier_job_casts_no_doubt_and_one_with_unread_messages_does(database):
