@@ -17,9 +17,12 @@ MOST = 1000
 _LONGEST = 2 * SECOND
 """Each read of a queue goes through all that its leases hold, so none holds any for long."""
 
+# It locks a lease that holds no rows too, so that a batch has all of its leases, in their order, after one pass.
 FINISH = """
-    with lease as materialized (
-        select from anabranch.resource_leases where queue = $1 and id = $3 and held is not null for update
+    with locked as materialized (
+        select held is not null as holds from anabranch.resource_leases where queue = $1 and id = $3 for update
+    ), lease as (
+        select from locked where holds
     ), back as (
         insert into anabranch.resources (queue, id, priority, created, available, expires, attempts, value_bytes, tags,
             history, holder, settled, status, result, updated)

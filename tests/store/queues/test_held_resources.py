@@ -97,3 +97,29 @@ async def test_nothing_is_left_of_a_deleted_queue_or_resource(database, queue):
     assert tuple((await database.fetch(query))[0]) == (2, 2)
     await queues.delete_queue(database, queue, force=True)
     assert tuple((await database.fetch(query))[0]) == (0, 0)
+
+
+async def test_two_batches_that_finish_parts_of_the_same_leases_do_not_deadlock(database, queue):
+    """One lease's rows come back while the first batch waits for it, and the second starts only then."""
+
+    async def waiting(count):
+        query = "select count(*) from pg_stat_activity where datname = current_database() and wait_event_type = 'Lock'"
+        await until(lambda: database.fetchval(f"select ({query}) = {count}"))
+
+    def batch(index, *taken):
+        endings = [LeaseEnd(Finish(lease=each.lease, ids=[each.items[index].id])) for each in taken]
+        return asyncio.create_task(finish_each(database, queue, endings))
+
+    await resources.add(database, queue, [NewResource(value=0)] * 6, [b"0"] * 6, None)
+    low, high, highest = sorted([await take(database, queue) for _ in range(3)], key=lambda each: each.lease)
+    await finish(database, queue, low, low.items[2].id)
+    async with database.transaction() as last:
+        await last.execute("select from anabranch.resource_leases where id = $1 for update", highest.lease)
+        async with database.transaction() as dispatcher:
+            await dispatcher.execute(held_resources.putting_back(f"id = '{high.lease}'"))
+            first = batch(0, low, high, highest)
+            await waiting(1)
+        second = batch(1, low, high)
+        await waiting(2)
+    assert [len(await first), len(await second)] == [3, 2]
+    assert (await queues.queue_state(database, queue)).counts["processed"] == 6
