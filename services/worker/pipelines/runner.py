@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from functools import partial
-from time import monotonic_ns
+from time import monotonic, monotonic_ns
 
 from ....schemas.pipelines.models import USUAL_BATCH, next_batch_size
 from ....sdk.pipelines.definition import PipelineDefinition
@@ -22,6 +22,7 @@ log = logging.getLogger("anabranch")
 
 _IDLE_SECONDS = 1.0
 _SAVE_SECONDS = 0.25
+_LAST_SAVE_SECONDS = 3
 
 
 class PipelineRunner:
@@ -57,18 +58,22 @@ class PipelineRunner:
             await self.listener.wait(min(pause, _SAVE_SECONDS if self._batches else _IDLE_SECONDS))
 
     async def drain(self, seconds: float) -> None:
-        """Running tasks get so many seconds to end, and the rest of their batches goes back."""
-        self._draining = True
-        async with self._cycling:
-            for batch in self._batches.values():
-                batch.last_call = True
+        """Running tasks get so many seconds to end and be saved, and the rest of their batches goes back."""
+        self._draining, deadline = True, monotonic() + seconds
+        for batch in self._batches.values():
+            batch.last_call = True
         if self._running:
             for late in (await asyncio.wait(self._running, timeout=seconds))[1]:
                 late.cancel()
+        left = max(deadline - monotonic(), 0) if self._batches else 0
+        # It is not cancelled, since it may yet save its outcomes while other work drains.
+        await asyncio.wait([asyncio.create_task(self._last_cycle())], timeout=left + _LAST_SAVE_SECONDS)
+
+    async def _last_cycle(self) -> None:
         async with self._cycling:
             for batch in self._batches.values():
                 batch.over = batch.stopped = True
-            await asyncio.wait([asyncio.create_task(self._cycle())], timeout=3)
+            await self._cycle()
 
     async def _cycle(self) -> float:
         """Returns the seconds until it is worth another."""
@@ -103,6 +108,7 @@ class PipelineRunner:
 
     def _start(self, claimed: Claimed, asked: int) -> None:
         batch = Batch(claimed, self._definition.steps[claimed.step.name], asked, self._lease_seconds)
+        batch.last_call = self._draining
         self._batches[claimed.lease], self._threads[claimed.step.name] = batch, claimed.step.threads
         self._running.add(task := asyncio.create_task(self._run_batch(batch)))
         task.add_done_callback(self._running.discard)

@@ -19,6 +19,7 @@ from anabranch.store.pipelines import batch_leases, pipelines, task_reads, task_
 from anabranch.store.pipelines.batch_leases import Claimed, Load
 from anabranch.store.pipelines.task_claims import ClaimedTask
 from anabranch.store.pipelines.task_outcomes import BatchProgress, TaskOutcome
+from anabranch.streams.background.supervisor import background
 
 LEASE = 3600
 
@@ -239,10 +240,10 @@ async def test_a_task_that_is_tried_again_takes_along_none_that_its_first_batch_
     assert await bench.drain() == ["2a 3a", "2b 3b"]
 
 
-async def overrun(bench, handler):
-    """Runs the task 1 through a worker's own cycles, until its step's time is up."""
+async def overrun(bench, handler, seconds=0.1):
+    """Runs the task 1 through a worker's own cycles, until it has ended or its step's time is up."""
     pipeline = App().pipeline("p")
-    pipeline.step(max_run_time=0.1, max_errors=1)(handler)
+    pipeline.step(max_run_time=seconds, max_errors=1)(handler)
     await pipelines.declare(bench.database, "p", pipeline.spec)
     await bench.register("1")
     runner = PipelineRunner(pipeline, "w", Publisher(bench.database))
@@ -304,3 +305,66 @@ async def test_a_worker_that_stood_still_past_its_steps_time_begins_no_task():
     for seconds_ago, begun in (10, []), (0, [1]):
         await Batch(claimed, pipeline.steps[step.name], time.monotonic_ns() - seconds_ago * 10**9, LEASE).run()
         assert calls == begun
+
+
+def hold_saves(monkeypatch):
+    """Returns the saves that have begun, and the event that lets PostgreSQL answer them."""
+
+    async def save_later(*arguments):
+        saves.append(arguments)
+        await answers.wait()
+        return await save(*arguments)
+
+    saves, answers, save = [], asyncio.Event(), batch_leases.save_and_claim
+    monkeypatch.setattr(batch_leases, "save_and_claim", save_later)
+    monkeypatch.setattr("anabranch.services.worker.pipelines.runner._LAST_SAVE_SECONDS", 0)
+    return saves, answers
+
+
+async def test_a_last_save_that_outlasts_the_drain_is_not_overtaken(bench, monkeypatch):
+    """Another cycle would end the lease without the outcomes that this one has in hand."""
+
+    async def works(params): ...
+
+    runner, _ = await overrun(bench, works, seconds=LEASE)
+    saves, answers = hold_saves(monkeypatch)
+    await runner.drain(0)
+    async with background(pipeline=runner.run):
+        await until(runner._cycling.locked)
+        await asyncio.sleep(0)
+        assert len(saves) == 1
+        answers.set()
+        await until(lambda: not runner.held)
+    assert await bench.database.fetchval("select status from anabranch.tasks") == "done"
+
+
+@pytest.mark.parametrize("comes_back", [False, True])
+async def test_a_drain_that_meets_an_outage_begins_no_task_and_ends(bench, monkeypatch, comes_back):
+    pipeline, calls, go_on = App().pipeline("p"), [], asyncio.Event()
+
+    @pipeline.step()
+    async def a(params):
+        calls.append(params)
+        if len(calls) == 2:
+            await go_on.wait()
+
+    await pipelines.declare(bench.database, "p", pipeline.spec)
+    await bench.register("1", "2", "3")
+    runner = PipelineRunner(pipeline, "w", Publisher(bench.database))
+    await runner._cycle()
+    saves, answers = hold_saves(monkeypatch)
+    async with background(pipeline=runner.run):
+        await until(lambda: saves and len(calls) == 2)
+        draining = asyncio.create_task(runner.drain(LEASE if comes_back else 0))
+        await asyncio.sleep(0)
+        go_on.set()
+        await until(lambda: not runner._running)
+        assert len(calls) == 2
+        if comes_back:
+            assert not draining.done()
+            answers.set()
+        await until(draining.done)
+        answers.set()
+        await until(lambda: not runner.held)
+    if comes_back:
+        assert await bench.claim() == ["3a"]
