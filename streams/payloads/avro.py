@@ -14,13 +14,22 @@ from pydantic import ConfigDict, TypeAdapter
 
 from ...schemas.errors import InvalidError
 
+
+def _instant(text: str) -> datetime:
+    """Without an offset, fastavro would take it in the time zone of whichever process writes it."""
+    if (instant := datetime.fromisoformat(text)).tzinfo is None:
+        raise ValueError(f"the time {text!r} needs an offset, such as Z or +02:00")
+    return instant
+
+
 _ANY = TypeAdapter(Any)
 _BYTES = TypeAdapter(bytes, config=ConfigDict(val_json_bytes="base64"))
 _FROM_TEXT: dict[str, Callable[[str], Any]] = {
     "decimal": Decimal,
     "date": date.fromisoformat,
     **dict.fromkeys(["time-millis", "time-micros"], time.fromisoformat),
-    **{f"{zone}timestamp-{unit}": datetime.fromisoformat for zone in ("", "local-") for unit in ("millis", "micros")},
+    **dict.fromkeys(["timestamp-millis", "timestamp-micros"], _instant),
+    **dict.fromkeys(["local-timestamp-millis", "local-timestamp-micros"], datetime.fromisoformat),
     **dict.fromkeys(["bytes", "fixed"], lambda text: _BYTES.validate_json(json.dumps(text))),
 }
 
