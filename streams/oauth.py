@@ -118,7 +118,10 @@ def load_provider(name: str) -> Callable[[], Token]:
     try:
         provider = pkgutil.resolve_name(name)
     except Exception as error:
-        raise SetupError(f"ANABRANCH_KAFKA_TOKEN_PROVIDER: cannot import {name}: {format_error(error)}") from None
+        cause = format_error(error)
+        if isinstance(error, ModuleNotFoundError):
+            cause += ": install it, or put its folder on PYTHONPATH"
+        raise SetupError(f"ANABRANCH_KAFKA_TOKEN_PROVIDER: cannot import {name}: {cause}") from None
 
     def fetch() -> Token:
         try:

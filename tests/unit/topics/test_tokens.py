@@ -9,12 +9,19 @@ from aiohttp import web
 from pydantic import ValidationError
 from support.targets import Target
 
-from anabranch.schemas.errors import Unavailable, UnreachableError
+from anabranch.schemas.errors import SetupError, Unavailable, UnreachableError
 from anabranch.schemas.registry.models import Auth, HttpTarget
 from anabranch.schemas.settings import Settings
 from anabranch.services.dispatcher.http_calls import Calls
 from anabranch.streams import oauth
 from anabranch.streams.security import librdkafka_security
+
+
+def test_a_provider_that_is_not_found_says_where_to_put_it():
+    with pytest.raises(SetupError, match=r"No module named 'no_such_tokens'.*PYTHONPATH"):
+        oauth.load_provider("no_such_tokens:token")
+    with pytest.raises(SetupError, match=r"has no attribute 'no_such_function'$"):
+        oauth.load_provider("json:no_such_function")
 
 
 def test_a_token_is_renewed_halfway_and_kept_through_an_outage(monkeypatch):
