@@ -13,6 +13,7 @@ from typing import Annotated, Any, Required, Union, get_args, get_origin
 from pydantic import AwareDatetime, BaseModel
 from typing_extensions import TypedDict
 
+from ..schemas.access import AuditQuery
 from ..schemas.alerts import AlertSpec
 from ..schemas.calendars.models import CalendarSpec, ImportOptions
 from ..schemas.jobs.models import ChangeQuery, JobFilter, JobQuery, JobRequest
@@ -105,6 +106,7 @@ ResourceListOptions = _options("ResourceListOptions", ResourceQuery)
 ResourceFileOptions = _options("ResourceFileOptions", ImportRequest)
 TakeOptions = _options("TakeOptions", TakeRequest, "timeout_ms")
 JobTriggerOptions = _options("JobTriggerOptions", JobTrigger)
+AuditOptions = _options("AuditOptions", AuditQuery)
 AlertOptions = _options("AlertOptions", AlertSpec)
 PreviewOptions = _options("PreviewOptions", PreviewRequest)
 TimeTriggerOptions = _options("TimeTriggerOptions", TimeTrigger)

@@ -1,10 +1,10 @@
 """The client's calls for users, tokens, departments, the audit record and conditional changes."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
-from datetime import datetime
-from typing import Any
+from typing import Any, Unpack
 
 from ...schemas.access import DEFAULT_DEPARTMENT, AuditEntry, Department, Named, Role, Token, User
+from ..options import AuditOptions
 from ..transport import Transport
 
 
@@ -53,20 +53,9 @@ class AccessCalls(Transport):
         """Creates a department, unless it exists."""
         return await self._ask(Department, "PUT", "departments", name)
 
-    def audit(
-        self,
-        *,
-        user: str | None = None,
-        text: str | None = None,
-        refused: bool | None = None,
-        since: datetime | str | None = None,
-        until: datetime | str | None = None,
-    ) -> AsyncIterator[AuditEntry]:
-        """Yields the changes, refused attempts and sign-ins that match, the newest first.
-
-        `text` is a part of an entry's path or subject.
-        """
-        return self._each(AuditEntry, "audit", user=user, text=text, refused=refused, since=since, until=until)
+    def audit(self, **query: Unpack[AuditOptions]) -> AsyncIterator[AuditEntry]:
+        """Yields the changes, refused attempts and sign-ins that match, the newest first."""
+        return self._each(AuditEntry, "audit", **query)
 
     async def etag(self, kind: Named, name: str) -> str:
         """Returns the ETag of a thing's present settings, for `put_if`. Raises `NotFoundError` if there is none.

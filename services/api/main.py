@@ -15,48 +15,23 @@ from ..console.main import add_console
 from ..observability.gauges import Gauges
 from ..observability.requests import Measured
 from ..platform import Platform
-from .access import access_routes, sharing_routes
-from .alerts import alert_routes
-from .jobs import change_stream, event_routes, job_routes, operator_routes, trail_routes
 from .jobs.long_poll import Waiters
 from .middleware import RequestMiddleware
 from .permissions import Admin
-from .pipelines import pipeline_routes
 from .prefix import Prefixed, prefix_in
 from .problems import Problem, handle_errors
-from .queues import import_routes, queue_routes
-from .registry import channel_routes, registry_routes, robot_routes, rollout_routes, state_routes
+from .queues import queue_routes
+from .routers import routers_in
 from .state import ApiState, State
-from .triggers import calendar_routes, trigger_routes
 
 _SHUTDOWN_SECONDS = 3
-# Routes are tried in turn, so the busiest come first.
-_ROUTES = (
-    queue_routes,
-    access_routes,
-    change_stream,
-    operator_routes,
-    alert_routes,
-    calendar_routes,
-    event_routes,
-    import_routes,
-    job_routes,
-    pipeline_routes,
-    registry_routes,
-    channel_routes,
-    robot_routes,
-    rollout_routes,
-    sharing_routes,
-    state_routes,
-    trail_routes,
-    trigger_routes,
-)
 
 
 def create_api(prefix: str = "") -> FastAPI:
     api = FastAPI(title="Anabranch", version="1", docs_url=None, redoc_url=None)
-    for routes in _ROUTES:
-        api.include_router(routes.router, prefix="/api/v1", responses={"4XX": {"model": Problem}})
+    # Routes are tried in turn, so the busiest come first.
+    for router in sorted(routers_in("anabranch.services.api"), key=lambda each: each is not queue_routes.router):
+        api.include_router(router, prefix="/api/v1", responses={"4XX": {"model": Problem}})
     api.add_api_route("/healthz", _alive, tags=["probes"])
     api.add_api_route("/readyz", _ready, tags=["probes"])
     api.add_api_route("/metrics", _metrics, include_in_schema=False)

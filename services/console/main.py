@@ -3,41 +3,11 @@
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
-from . import (
-    access,
-    alerts,
-    calendars,
-    jobs,
-    login,
-    oidc,
-    overview,
-    pipelines,
-    questions,
-    queues,
-    records,
-    registry,
-    triggers,
-)
+from ..api.routers import routers_in
 from .rendering import FOLDER
-
-_SUBJECTS = (
-    access,
-    alerts,
-    calendars,
-    jobs,
-    login,
-    oidc,
-    overview,
-    pipelines,
-    questions,
-    queues,
-    records,
-    registry,
-    triggers,
-)
 
 
 def add_console(api: FastAPI) -> None:
-    for subject in _SUBJECTS:
-        api.include_router(subject.router)
+    for router in routers_in("anabranch.services.console"):
+        api.include_router(router)
     api.mount("/static", StaticFiles(directory=FOLDER / "static"))

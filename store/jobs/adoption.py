@@ -5,9 +5,8 @@ from collections.abc import Collection, Sequence
 from pydantic_core import from_json
 
 from ...schemas.access import PLATFORM
-from ...schemas.errors import AnabranchError
 from ...schemas.jobs.ids import locate, parse_root
-from ...schemas.jobs.models import JobInfo, JobRequest
+from ...schemas.jobs.models import JobRequest
 from ...schemas.jobs.reports import Report, RootReport, SourceReport
 from ...schemas.jobs.tree import Outcome
 from ...schemas.kafka.records import position
@@ -36,12 +35,7 @@ async def adopt(
             JobRequest(flow=name, external=True, department=department, metadata={"partition": n, "offset": offset})
             for n, offset in (places[index] for index in new)
         ]
-        jobs: list[JobInfo] = []
-        starts = [Start(each, PLATFORM, "event", standalone=True) for each in requests]
-        for job in await create_jobs(connection, starts):
-            if isinstance(job, AnabranchError):
-                raise job
-            jobs.append(job)
+        jobs = await create_jobs(connection, [Start(each, PLATFORM, "event", standalone=True) for each in requests])
         forest = await trees.lock(connection, [parse_root(job.id).id for job in jobs])
         reports: list[Report] = []
         for job, index in zip(jobs, new, strict=True):

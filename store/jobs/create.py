@@ -102,7 +102,7 @@ def opening_report(root: RootRef, now: int, by: str, *, external: bool) -> RootR
 
 
 async def start_jobs(database: Database, starts: Sequence[Start]) -> list[Reply]:
-    """`create_jobs`, once per key. A job comes back as JSON."""
+    """Once per key: for each start its job as JSON, or the reason that it has none."""
 
     def replies(made: Sequence[_Made | AnabranchError]) -> list[Reply]:
         return [job if isinstance(job, AnabranchError) else _describe(*job).model_dump_json().encode() for job in made]
@@ -138,10 +138,12 @@ async def start_together(database: Database, starts: Sequence[Start], key: Key |
         return await once(connection, key, create)
 
 
-async def create_jobs(connection: Connection, starts: Sequence[Start]) -> list[JobInfo | AnabranchError]:
-    """Inside a transaction: for each start its job, or the reason that it has none."""
+async def create_jobs(connection: Connection, starts: Sequence[Start]) -> list[JobInfo]:
+    """Inside a transaction, which must be rolled back if this raises the reason that a start has no job."""
     made = await insert_jobs(connection, starts)
-    return [job if isinstance(job, AnabranchError) else _describe(*job) for job in made]
+    if refusals := [job for job in made if isinstance(job, AnabranchError)]:
+        raise refusals[0]
+    return [_describe(*job) for job in made if not isinstance(job, AnabranchError)]
 
 
 async def _start_simply(
@@ -170,7 +172,7 @@ async def _start_simply(
 
 
 async def insert_jobs(connection: Connection, starts: Sequence[Start]) -> list[_Made | AnabranchError]:
-    """`create_jobs` for a caller that does not need the jobs described."""
+    """Inside a transaction: for each start its job, or the reason that it has none."""
     made, writes = await _prepare(connection, starts)
     await write(connection, writes)
     jobs = [job for job in made if not isinstance(job, AnabranchError)]

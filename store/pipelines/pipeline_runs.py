@@ -3,7 +3,7 @@
 from typing import Any
 
 from ...schemas.access import PLATFORM, Caller
-from ...schemas.errors import AnabranchError, LeaseLostError
+from ...schemas.errors import LeaseLostError
 from ...schemas.jobs.counters import count
 from ...schemas.jobs.ids import JobId
 from ...schemas.jobs.models import JobInfo, JobRequest, Launch
@@ -90,6 +90,4 @@ def _request(name: str, department: str, **options: Any) -> JobRequest:
 
 async def _create(connection: Connection, start: Start) -> JobInfo:
     [job] = await create_jobs(connection, [start._replace(standalone=True)])
-    if isinstance(job, AnabranchError):
-        raise job
     return job

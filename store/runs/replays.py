@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...schemas.access import Caller
-from ...schemas.errors import AnabranchError, ConflictError, InvalidError
+from ...schemas.errors import ConflictError, InvalidError
 from ...schemas.jobs.ids import JobId
 from ...schemas.jobs.models import JobInfo, JobRequest
 from ...schemas.jobs.replays import MAYBE_OVERTAKEN, OVERTAKEN, REPLAY_SOURCE, ReplayPlan, ReplayRequest, replay_place
@@ -98,8 +98,6 @@ async def begin(
         name, department = f"replay-{receiver.name}"[:100], receiver.spec.department
         request = JobRequest(flow=name, params=params, external=True, department=department)
         [job] = await create_jobs(connection, [Start(request, caller, standalone=True)])
-        if isinstance(job, AnabranchError):
-            raise job
         query = "insert into anabranch.replays (root, receiver, plan) values ($1, $2, $3)"
         await connection.execute(query, JobId.parse(job.id).root, receiver.name, encode(plan))
         return encode(job)

@@ -3,7 +3,6 @@
 import json
 
 from anabranch.schemas.access import PLATFORM
-from anabranch.schemas.errors import AnabranchError
 from anabranch.schemas.jobs.ids import JobId
 from anabranch.schemas.jobs.models import JobRequest
 from anabranch.schemas.jobs.operator_actions import find_failures
@@ -33,9 +32,6 @@ class Runs:
             made = await create_jobs(
                 connection, [Start(JobRequest(**{"flow": "sync"} | r), PLATFORM) for r in requests]
             )
-        for each in made:
-            if isinstance(each, AnabranchError):
-                raise each
         return [each.id for each in made]
 
     async def start(self, params=None, **request):

@@ -9,15 +9,15 @@ import pytest
 from fastapi import APIRouter, FastAPI
 
 from anabranch.schemas.values.exact import decode_exactly
-from anabranch.services.api import main
 from anabranch.services.api.bodies import ExactRoute, JsonRoute
 from anabranch.services.api.middleware import RequestMiddleware
+from anabranch.services.api.routers import routers_in
 
 EDGES = ["-0", "-0.0", "1E2", "1e400", "1e-400", "5e-324", "9007199254740993", "9" * 400, "0.10000000000000000001"]
 
 
 def test_every_route_with_a_body_reuses_the_parsed_one():
-    routes = [route for each in main._ROUTES for route in each.router.routes if route.body_field]
+    routes = [route for each in routers_in("anabranch.services.api") for route in each.routes if route.body_field]
     assert {type(route) for route in routes} == {JsonRoute, ExactRoute}
 
 
