@@ -66,6 +66,7 @@ from ..schemas.triggers.models import TriggerChange
 from ..schemas.triggers.time_rule import Preview
 from .jobs.source import Key
 from .options import AlertOptions
+from .options import AuditOptions
 from .options import BulkOptions
 from .options import CalendarFileOptions
 from .options import CalendarOptions
@@ -171,11 +172,8 @@ class BlockingClient:
         """Creates a department, unless it exists."""
         ...
 
-    def audit(self, *, user: str | None=None, text: str | None=None, refused: bool | None=None, since: datetime | str | None=None, until: datetime | str | None=None) -> Generator[AuditEntry]:
-        """Yields the changes, refused attempts and sign-ins that match, the newest first.
-
-        `text` is a part of an entry's path or subject.
-        """
+    def audit(self, **query: Unpack[AuditOptions]) -> Generator[AuditEntry]:
+        """Yields the changes, refused attempts and sign-ins that match, the newest first."""
         ...
 
     def etag(self, kind: Named, name: str) -> str:

@@ -298,6 +298,15 @@ class JobTriggerOptions(TypedDict, total=False):
     after: Required[str]
     statuses: Sequence[Literal['done', 'skipped', 'aborted', 'error', 'expired']]
 
+class AuditOptions(TypedDict, total=False):
+    limit: int
+    cursor: str | None
+    user: str | None
+    text: str | None
+    refused: bool | None
+    since: datetime | str | None
+    until: datetime | str | None
+
 class AlertOptions(TypedDict, total=False):
     on: Required[Sequence[Literal['job_failed', 'job_hung', 'breaker_open', 'receiver_paused', 'receiver_without_worker', 'key_blocked', 'trigger_faulty', 'trigger_changed', 'calendar_warning', 'records_rejected', 'job_recovered', 'silence', 'attention']]]
     secret: Required[str]

@@ -72,14 +72,8 @@ async def start(
     as_json: AsJson = False,
 ) -> None:
     """Start a main job."""
-    job = await api().start(
-        flow,
-        await parse_params(flow, params or ()),
-        idempotency_key=idempotency_key,
-        priority=priority,
-        robot=robot,
-        group=robots,
-    )
+    values = await parse_params(flow, params or ())
+    job = await api().start(flow, values, idempotency_key=idempotency_key, priority=priority, robot=robot, group=robots)
     await show_started(job, wait=wait, as_json=as_json)
 
 

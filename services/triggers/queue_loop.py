@@ -1,7 +1,6 @@
 """The loop that checks queue triggers: at once on news of their queues, and otherwise when they are due."""
 
 import asyncio
-import contextlib
 
 from ...store.queues.notifications import News, NewsFeed, came_due
 from ...store.triggers import queue_triggers
@@ -16,18 +15,17 @@ _CALM_SECONDS = 0.1
 class QueueWatch:
     def __init__(self, platform: Platform) -> None:
         self._database, self._lease_seconds = platform.database, platform.settings.lease_seconds
-        self._changed, self._woken = set[int | None](), asyncio.Event()
+        self._changed = set[int | None]()
         self.feed = NewsFeed(self._database, self._receive)
 
     def _receive(self, news: News) -> None:
         self._changed.add(news.queue)
-        self._woken.set()
+        self.feed.wake()
 
     async def run(self) -> None:
         since = await self._database.now()
         while True:
             watchdog.tick()
-            self._woken.clear()
             since, ripe = await came_due(self._database, since)
             changed, self._changed = self._changed.union(ripe), set[int | None]()
             if changed:
@@ -35,6 +33,4 @@ class QueueWatch:
             while await queue_triggers.check_due(self._database, self._lease_seconds) == BATCH:
                 watchdog.tick()
             await asyncio.sleep(_CALM_SECONDS)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(queue_triggers.WATCH_SECONDS - _CALM_SECONDS):
-                    await self._woken.wait()
+            await self.feed.wait(queue_triggers.WATCH_SECONDS - _CALM_SECONDS)

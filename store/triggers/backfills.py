@@ -27,7 +27,12 @@ async def backfill(
     database: Database, caller: Caller, name: str, request: BackfillRequest, key: Key | None
 ) -> Backfilled:
     async def create() -> bytes:
-        return (await _backfill(connection, known, request)).model_dump_json().encode()
+        wanted, already, now = await _find_moments(connection, known, request)
+        shots = [PendingFiring(known, at, Decision("waiting", "backfilled", True)) for at in wanted]
+        await firings.fire(connection, shots, now)
+        query = "update anabranch.triggers set waiting = waiting or $2 where id = $1"
+        await connection.execute(query, known.id, bool(wanted))
+        return Backfilled(queued=len(wanted), already=already).model_dump_json().encode()
 
     async with database.transaction() as connection:
         known = await lock_managed(connection, caller, name)
@@ -39,15 +44,6 @@ async def count_moments(database: Database, caller: Caller, name: str, request: 
     async with database.transaction() as connection:
         known = await lock_managed(connection, caller, name)
         return len((await _find_moments(connection, known, request))[0])
-
-
-async def _backfill(connection: Connection, known: Stored, request: BackfillRequest) -> Backfilled:
-    wanted, already, now = await _find_moments(connection, known, request)
-    shots = [PendingFiring(known, at, Decision("waiting", "backfilled", True)) for at in wanted]
-    await firings.fire(connection, shots, now)
-    query = "update anabranch.triggers set waiting = waiting or $2 where id = $1"
-    await connection.execute(query, known.id, bool(wanted))
-    return Backfilled(queued=len(wanted), already=already)
 
 
 async def _find_moments(connection: Connection, known: Stored, request: BackfillRequest) -> tuple[list[int], int, int]:
