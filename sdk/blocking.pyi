@@ -334,11 +334,12 @@ class BlockingClient:
         """
         ...
 
-    def replay(self, receiver: str, *, job_id: str | None=None, since: datetime | str | None=None, until: datetime | str | None=None, force: bool=False) -> JobInfo:
+    def replay(self, receiver: str, *, job_id: str | None=None, since: datetime | str | None=None, until: datetime | str | None=None, force: bool=False, idempotency_key: str | None=None) -> JobInfo:
         """Sends a past job's messages, or those of a time range, to one receiver alone, and returns the replay's job.
 
-        Without `force`, a message that a later one of its key has overtaken there is `skipped`. Raises
-        `ReceiverNotFoundError`, `JobNotFoundError`, and `InvalidError` if the job did not publish to its channel.
+        Without `force`, a message that a later one of its key has overtaken there is `skipped`. Calls with the
+        same `idempotency_key` make one replay between them. Raises `ReceiverNotFoundError`, `JobNotFoundError`, and
+        `InvalidError` if the job did not publish to its channel.
         """
         ...
 

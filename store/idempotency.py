@@ -72,26 +72,29 @@ async def once(connection: Connection, key: Key | None, create: Callable[[], Awa
     return reply
 
 
-async def once_outside(database: Database, key: Key, work: Callable[[], Awaitable[None]]) -> None:
-    """Does work outside PostgreSQL unless it was done under this key, and holds no connection meanwhile.
+async def once_outside(database: Database, key: Key | None, work: Callable[[], Awaitable[object]]) -> bytes:
+    """`once` for work that is not one transaction. It returns the result as JSON, and holds no connection meanwhile.
 
     A repeat waits for a request that is under way. After 30 s it takes that one for dead and does the work too,
     so the work must bear repeating. It raises KeyReusedError if the key belongs to another request.
     """
+    if key is None:
+        return encode(await work())
     while (reserved := await database.fetchval(_RESERVE, *key, _RESERVED_SECONDS * SECOND)) is None:
         for known in await database.fetch(_READ, [key.digest]):
             if known["fingerprint"] != key.fingerprint:
                 raise KeyReusedError(_REUSED)
             if known["reply"] is not None:
-                return
+                return known["reply"]
         await asyncio.sleep(0.25)
     try:
-        await work()
+        reply = encode(await work())
     except BaseException:
         with suppress(UnreachableError):
             await database.fetch(_RELEASE, key.digest, reserved)
         raise
-    await database.fetch(_REPLACE, *key, b"done")
+    await database.fetch(_REPLACE, *key, reply)
+    return reply
 
 
 async def settle(connection: Connection, replies: Sequence[tuple[Key | None, bytes]]) -> bool:

@@ -207,14 +207,17 @@ class JobCalls(Transport):
         since: datetime | str | None = None,
         until: datetime | str | None = None,
         force: bool = False,
+        idempotency_key: str | None = None,
     ) -> JobInfo:
         """Sends a past job's messages, or those of a time range, to one receiver alone, and returns the replay's job.
 
-        Without `force`, a message that a later one of its key has overtaken there is `skipped`. Raises
-        `ReceiverNotFoundError`, `JobNotFoundError`, and `InvalidError` if the job did not publish to its channel.
+        Without `force`, a message that a later one of its key has overtaken there is `skipped`. Calls with the
+        same `idempotency_key` make one replay between them. Raises `ReceiverNotFoundError`, `JobNotFoundError`, and
+        `InvalidError` if the job did not publish to its channel.
         """
         body = {"job_id": job_id, "since": since, "until": until, "force": force}
-        return await self._ask(JobInfo, "POST", "receivers", receiver, "replay", body=body, idempotency_key=uuid4().hex)
+        key = idempotency_key or uuid4().hex
+        return await self._ask(JobInfo, "POST", "receivers", receiver, "replay", body=body, idempotency_key=key)
 
     async def report(self, events: Sequence[Mapping[str, Any]]) -> None:
         """Sends events of the Kafka contract, for a scenario or a receiver that runs elsewhere.

@@ -82,11 +82,14 @@ async def replay(
     since: Annotated[str | None, typer.Option(help="In place of a job, as in 2026-01-31T08:00:00Z.")] = None,
     until: Annotated[str | None, typer.Option(help="[default: now]")] = None,
     force: Annotated[bool, typer.Option("--force", help="Also those that a later message has overtaken.")] = False,
+    idempotency_key: str | None = None,
     wait: Wait = False,
     as_json: AsJson = False,
 ) -> None:
     """Send past messages from Kafka to this receiver alone, as a job of its own."""
-    started = await api().replay(name, job_id=job, since=since, until=until, force=force)
+    started = await api().replay(
+        name, job_id=job, since=since, until=until, force=force, idempotency_key=idempotency_key
+    )
     await show_started(started, wait=wait, as_json=as_json)
 
 

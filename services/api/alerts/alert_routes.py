@@ -7,9 +7,10 @@ from ....schemas.errors import ConflictError, SetupError, UnreachableError
 from ....schemas.limits import Name
 from ....schemas.paging import Page
 from ....store.alerts import alerts
+from ....store.idempotency import once_outside
 from ...alerts.destinations import send
 from ..bodies import JsonRoute
-from ..permissions import Admin, Paged, Reader
+from ..permissions import Admin, Once, Paged, Reader
 from ..state import State
 
 router = APIRouter(route_class=JsonRoute, tags=["alerts"])
@@ -38,11 +39,11 @@ async def delete_alert(state: State, _: Admin, name: Name) -> None:
 
 
 @router.post("/alerts/{name}/test", status_code=204)
-async def test_alert(state: State, caller: Admin, name: Name) -> None:
+async def test_alert(state: State, caller: Admin, key: Once, name: Name) -> None:
     """Sends a test message, and replies once the destination has taken it. 409 says why it did not."""
     alert, settings = await alerts.read(state.database, caller, name), state.platform.settings
     body = f"{caller.name} sent this test. The alert tells of: {', '.join(alert.on)}.\n{settings.url}"
     try:
-        await send(settings, alert.secret, f"Test of the alert {name}", body)
+        await once_outside(state.database, key, lambda: send(settings, alert.secret, f"Test of the alert {name}", body))
     except (SetupError, UnreachableError) as error:
         raise ConflictError(f"the test was not sent: {error}") from None

@@ -67,10 +67,7 @@ async def publish(state: State, caller: Scenario, key: Once, request: Request, p
     topic = channel.topic or state.platform.cluster.data(name)
     writer = await state.platform.formats.writer(topic, channel.format, channel.key_format)
     records = _records(topic, publication, verbatim(request), writer, as_is=channel.format == "json")
-    if key is None:
-        await state.producer.send_all(records)
-    else:
-        await once_outside(state.database, key, lambda: state.producer.send_all(records))
+    await once_outside(state.database, key, lambda: state.producer.send_all(records))
     return Accepted(accepted=len(records))
 
 

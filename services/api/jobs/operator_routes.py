@@ -1,5 +1,6 @@
 """Routes for an operator's changes to jobs, for replays and for rejected records."""
 
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Request
@@ -20,6 +21,7 @@ from ....schemas.jobs.operator_models import (
 from ....schemas.jobs.replays import ReplayRequest
 from ....schemas.limits import Name
 from ....schemas.paging import Page
+from ....store.idempotency import once_outside
 from ....store.kafka import rejected, replayed_records
 from ...jobs import payloads, replays
 from ...jobs.operator_actions import change_jobs
@@ -33,13 +35,19 @@ router = APIRouter(route_class=JsonRoute, tags=["controls"])
 
 
 @router.post("/jobs/bulk")
-async def change_many(state: State, caller: Operator, request: BulkRequest) -> BulkResult:
-    return await change_jobs(state.platform, caller, request)
+async def change_many(state: State, caller: Operator, key: Once, request: BulkRequest) -> BulkResult:
+    reply = await once_outside(state.database, key, lambda: change_jobs(state.platform, caller, request))
+    return BulkResult.model_validate_json(reply)
 
 
 @router.post("/jobs/{id}/retry")
 async def retry(
-    state: State, caller: Operator, id: str, http: Request, request: Annotated[RetryRequest | None, Body()] = None
+    state: State,
+    caller: Operator,
+    key: Once,
+    id: str,
+    http: Request,
+    request: Annotated[RetryRequest | None, Body()] = None,
 ) -> Retried:
     """Runs again whatever has failed in the job and below it. A job with no children runs again in any case."""
     job = await state.job(caller, id)
@@ -49,7 +57,8 @@ async def retry(
         payload = bytes(verbatim(http).data)
     if payload is not None and job.kind == "receiver":
         payload = await payloads.encoded(state.platform, job, payload, is_json=request.text is None)
-    result = await retry_job(state.platform, caller.name, JobId.parse(id), request, payload)
+    work = partial(retry_job, state.platform, caller.name, JobId.parse(id), request, payload)
+    result = BulkResult.model_validate_json(await once_outside(state.database, key, work))
     job = await state.job(caller, id)
     return Retried(**dict(job), retried=result.changed, refused=result.refused, newly_resolved=result.resolved)
 

@@ -20,7 +20,7 @@ from ....schemas.pipelines.models import (
     TaskRegistration,
     check_params_size,
 )
-from ....store.idempotency import once
+from ....store.idempotency import once, once_outside
 from ....store.pipelines import pipeline_runs, pipelines, task_actions, task_reads, task_registration
 from ..bodies import JsonRoute, verbatim
 from ..permissions import Once, Operator, Paged, Reader, Starter
@@ -87,8 +87,9 @@ async def list_blocked_keys(state: State, caller: Reader, name: Name, paging: Pa
 
 
 @router.post("/pipelines/{name}/tasks/bulk")
-async def change_tasks(state: State, caller: Operator, name: Name, request: TaskAction) -> BulkResult:
-    return await task_actions.act(state.database, caller, name, request)
+async def change_tasks(state: State, caller: Operator, key: Once, name: Name, request: TaskAction) -> BulkResult:
+    reply = await once_outside(state.database, key, lambda: task_actions.act(state.database, caller, name, request))
+    return BulkResult.model_validate_json(reply)
 
 
 @router.post("/pipelines/{name}/run")

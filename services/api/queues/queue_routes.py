@@ -40,7 +40,7 @@ from ....schemas.queues.requests import (
     check_size,
 )
 from ....schemas.values.encoding import encode
-from ....store.idempotency import Key
+from ....store.idempotency import Key, once_outside
 from ....store.queues import bulk_edits, queues, resource_history, resource_leases, resources, takes
 from ....store.queues.resource_leases import open_queue
 from ....streams.background.supervisor import background
@@ -221,11 +221,12 @@ async def read_resource_history(state: State, caller: Reader, name: str, id: str
 
 
 @router.post("/queues/{name}/resources/bulk")
-async def change_resources(state: State, caller: Operator, name: str, request: BulkEdit) -> ChangedResources:
+async def change_resources(state: State, caller: Operator, key: Once, name: str, request: BulkEdit) -> ChangedResources:
     """Gives many resources a status or a priority, or deletes them."""
     request.check()
     queue = await open_queue(state.database, caller, name, "manage")
-    return await bulk_edits.change(state.database, queue, request, caller.name)
+    work = partial(bulk_edits.change, state.database, queue, request, caller.name)
+    return ChangedResources.model_validate_json(await once_outside(state.database, key, work))
 
 
 @router.patch("/queues/{name}/resources/{id}", response_model=Resource)

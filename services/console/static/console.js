@@ -27,6 +27,8 @@ async function perform(source, act) {
     await refresh();
   } catch (error) {
     showError(source, error);
+    // The page has changed what this sends since an answer was lost.
+    if (error.code === "idempotency_key_reused") renewKey(source);
     if (error.code === "precondition_failed" && !source.matches("form")) refresh();
   } finally {
     if (!leaving) source.ariaBusy = null;

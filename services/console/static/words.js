@@ -12,6 +12,7 @@ export const make = (tag, ...children) => {
 const REASONS = {
   overtaken: "a later message with the same key has been handled (More has a retry that overwrites it)",
   already_retried: "a retry was asked for a moment ago, or has not begun yet",
+  idempotency_key_reused: "an earlier try reached the server, so this one did nothing: see what that did before you try again",
   data_expired: "Kafka no longer has the message",
   no_scenario: "it has no code of its own to run again",
   resource_locked: "a robot has locked it",

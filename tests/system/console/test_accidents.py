@@ -10,14 +10,15 @@ from support.system import until
 from support.targets import unique
 
 
+async def lose_the_answer(route):
+    await route.fetch()
+    await route.abort()
+
+
 async def test_one_job_starts_through_a_dropped_connection_and_a_double_click(system, client, page):
     names = "id", "dataset", "elements", "querySelector"
     schema = {"type": "object", "properties": {name: {"type": "string"} for name in names}}
     await client.put_flow(flow := unique("odd"), parameters=schema)
-
-    async def lose_the_answer(route):
-        await route.fetch()
-        await route.abort()
 
     await page.goto("/jobs/new?flow=publish")
     for chosen in flow, "gated":
@@ -35,6 +36,36 @@ async def test_one_job_starts_through_a_dropped_connection_and_a_double_click(sy
     await expect(page.locator(".notice")).to_contain_text("no live robot has the flow")
     [job] = await system.jobs(flow=flow)
     assert (await client.abort(job.id)).params == {name: name for name in names}
+
+
+async def test_one_replay_is_made_through_a_dropped_connection_and_a_double_click(system, page):
+    job, dialog = await system.run("publish", messages=[{}]), page.locator("dialog[open]")
+    earlier = {each.id for each in await system.jobs(flow="replay-crm", kind="main")}
+    await page.goto("/receivers")
+    await button(page.locator("#receiver-crm"), "Replay").click()
+    await dialog.get_by_label("Or those of the job").fill(job.id)
+    await page.route("**/api/v1/receivers/crm/replay", lose_the_answer, times=1)
+    await button(dialog, "Replay").dblclick()
+    await expect(dialog.locator("output")).to_contain_text("may or may not have been done")
+    await button(dialog, "Replay").dblclick()
+    await expect(page.locator("#status")).to_have_text("done")
+    assert {each.id for each in await system.jobs(flow="replay-crm", kind="main")} - earlier == {
+        page.url.rpartition("/")[2]
+    }
+
+
+async def test_a_form_whose_answer_was_lost_is_refused_once_for_another_action(client, page):
+    queue, bar = await new_queue(client, 2), page.locator("#bulk")
+    await page.goto(f"/queues/{queue}?all=true")
+    await page.route("**/api/v1/queues/*/resources/bulk", lose_the_answer, times=1)
+    for action, answer, status in (
+        ("Mark processed", "may or may not have been done", "processed"),
+        ("Requeue", "An earlier try reached the server", "processed"),
+        ("Requeue", "2 changed", "new"),
+    ):
+        await button(bar, action).click()
+        await expect(page.locator("#toast")).to_contain_text(answer)
+        assert await counts(client, queue) == {status: 2}
 
 
 async def test_a_stale_form_does_not_undo_a_colleagues_change(browser, system, client, page):
