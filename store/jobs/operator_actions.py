@@ -49,7 +49,8 @@ async def delete(connection: Connection, jobs: Collection[JobId], by: str) -> in
     """
     forest, nodes = await trees.load_jobs(connection, jobs)
     roots, subjobs = [job for job in nodes if isinstance(job, Root)], [job for job in nodes if job.id.source]
-    running = [root for root in roots if operator_actions.is_open(root) or root.held]
+    # A tree that failed with its robot is final, but may have sources that the rollup has yet to read.
+    running = [root for root in roots if operator_actions.is_open(root) or root.held or root.unheard_of_latest]
     await abort_loaded(connection, forest, nodes, by, f"deleted by {by}")
     await aborts.record(connection, forest, running, "deleted")
     await _update(connection, subjobs, "deleted = true")

@@ -4,6 +4,7 @@ import itertools
 import json
 
 import pytest
+from support.runs import Runs
 from support.system import move_clock
 
 from anabranch.schemas.access import PLATFORM
@@ -15,7 +16,7 @@ from anabranch.schemas.kafka.events import parse_events
 from anabranch.schemas.kafka.records import Content
 from anabranch.schemas.registry.models import ReceiverSpec
 from anabranch.schemas.settings import Settings
-from anabranch.store.jobs import apply_events, operator_actions, search_index
+from anabranch.store.jobs import apply_events, leases, operator_actions, search_index
 from anabranch.store.jobs.create import Start, start_together
 from anabranch.store.jobs.job_reads import read_rows
 from anabranch.store.jobs.job_rows import read_leaf
@@ -40,13 +41,17 @@ async def publish(database, *keys, unread=0, ends=True, closes=True, deleted_fir
         {"type": "receiver.batch", "receiver": "crm", "done": done},
         *[{"type": "job.finished", "sources": 1}] * ends,
     ]
-    value = json.dumps([each | {"root": root, "source": "s", "status": "done"} for each in events]).encode()
-    record = apply_events.EventRecord(0, step, 0, now, Content(key=None, value=value), *parse_events(value))
     if deleted_first:
         await delete(database, JobId.parse(root))
-    assert await apply_events.apply_batch(database, "events", [record])
+    await apply(database, step, [each | {"root": root, "source": "s", "status": "done"} for each in events])
     await search_index.index_sources(database)
     return locate(root, "s").id._replace(receiver="crm")
+
+
+async def apply(database, offset, events):
+    value, now = json.dumps(events).encode(), await database.now()
+    record = apply_events.EventRecord(0, offset, 0, now, Content(key=None, value=value), *parse_events(value))
+    assert await apply_events.apply_batch(database, "events", [record])
 
 
 async def delete(database, job):
@@ -100,6 +105,22 @@ async def test_and_if_its_handler_was_cancelled_before_it_reported_anything(data
     later = await publish(database, "b")
     leaves = list(map(read_leaf, await read_rows(database, "receiver", [first, later])))
     assert (len(leaves), await find_overtaken(database, "c", "crm", leaves, queued_too=False)) == (2, {first})
+
+
+async def test_and_if_it_had_already_failed_with_its_robot_and_seemed_to_have_no_source(database):
+    await register(database, "crm")
+    await (runs := Runs(database)).register()
+    first = await publish(database, "a")
+    await runs.start()
+    [lost] = await runs.taken()
+    root = str(await runs.ref(lost))
+    await move_clock(database, 60 * next(steps))
+    await leases.expire(database, 30)
+    assert (await runs.job(lost)).status == "error"
+    await delete(database, JobId.parse(lost))
+    await apply(database, next(steps), [{"type": "source.opened", "root": root, "source": "s", "channel": "c"}])
+    leaves = list(map(read_leaf, await read_rows(database, "receiver", [first])))
+    assert await find_overtaken(database, "c", "crm", leaves, queued_too=False) == {first}
 
 
 async def test_deleting_an_earlier_job_casts_no_doubt_and_one_with_unread_messages_does(database):
