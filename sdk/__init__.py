@@ -5,6 +5,8 @@ An `App` (`app.py`) declares flows, receivers and pipelines, and `handlers/` rea
 gives the same objects to code that is not async, and `testing.py` runs handlers with no servers.
 """
 
+import typing
+
 from ..schemas.errors import AlreadyRetriedError as AlreadyRetriedError
 from ..schemas.errors import AnabranchError as AnabranchError
 from ..schemas.errors import BusyError as BusyError
@@ -53,3 +55,7 @@ from .jobs.context import Job as Job
 from .jobs.context import Message as Message
 from .jobs.source import Source as Source
 from .pipelines.definition import Task as Task
+
+if not typing.TYPE_CHECKING:  # Type checkers go by the `as` above, and cannot read a computed list.
+    # Without it, `help` shows none of these, and `import *` brings submodules such as `app`.
+    __all__ = [name for name in dir() if name[0].isupper()]

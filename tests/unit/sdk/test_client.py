@@ -1,5 +1,6 @@
 """How the client raises refusals, and what it repeats when the API is away."""
 
+import pydoc
 import socket
 
 import pytest
@@ -17,6 +18,13 @@ def pauses(monkeypatch):
     made = []
     monkeypatch.setattr(transport, "backoff", lambda *_: made.append(None) or 0)
     return made
+
+
+def test_a_star_import_brings_the_public_names_and_replaces_no_variable_with_a_module():
+    program = {"app": "mine", "client": "mine"}
+    exec("from anabranch.sdk import *", program)
+    assert (program["app"], program["client"], program["Client"]) == ("mine", "mine", Client)
+    assert "class App" in pydoc.plain(pydoc.render_doc(sdk))
 
 
 def test_each_code_has_one_class_which_the_sdk_exports():
