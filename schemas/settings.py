@@ -108,10 +108,7 @@ class Settings(BaseSettings):
     )
     log_format: Literal["text", "json"] = Field(default="text", description="How log records are written.")
     probe_port: int | None = Field(
-        default=None,
-        ge=1,
-        le=65_535,
-        description="An internal port for probes and metrics. It asks for no credential.",
+        default=None, ge=1, le=65_535, description="An internal port for probes and metrics. It asks for no credential."
     )
     probe_host: str = Field(default="127.0.0.1", description="The address that this port listens on.")
     stuck_seconds: Seconds = Field(

@@ -10,16 +10,7 @@ from .registry.robot_calls import RobotCalls
 from .triggers.client_calls import TriggerCalls
 
 
-class Client(
-    AccessCalls,
-    AlertCalls,
-    JobCalls,
-    PipelineCalls,
-    RegistryCalls,
-    RobotCalls,
-    QueueCalls,
-    TriggerCalls,
-):
+class Client(AccessCalls, AlertCalls, JobCalls, PipelineCalls, RegistryCalls, RobotCalls, QueueCalls, TriggerCalls):
     """The HTTP API. Use it in `async with`, or `close` it.
 
     `url` and `token` default to ANABRANCH_URL and ANABRANCH_TOKEN. Without a token it raises `SetupError`.

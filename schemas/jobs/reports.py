@@ -5,13 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic_core import from_json
 
-from ..kafka.events import (
-    ReceiverFinished,
-    ScenarioEnd,
-    SourceClosed,
-    SourceCount,
-    TreeEvent,
-)
+from ..kafka.events import ReceiverFinished, ScenarioEnd, SourceClosed, SourceCount, TreeEvent
 from ..kafka.records import Content
 from ..values.encoding import encode, encode_result
 from .ids import JobId, Place, RootRef, locate, parse_root

@@ -68,12 +68,7 @@ class PipelineCalls(Transport):
         return (await self.register_tasks(pipeline, [task], replace_by_key=replace_by_key)).ids[0]
 
     async def register_tasks(
-        self,
-        pipeline: str,
-        tasks: Iterable[TaskDict | bytes],
-        *,
-        replace_by_key: bool = False,
-        portion: int = 2000,
+        self, pipeline: str, tasks: Iterable[TaskDict | bytes], *, replace_by_key: bool = False, portion: int = 2000
     ) -> Registered:
         """Adds many tasks to a pipeline, `portion` of them in each request.
 

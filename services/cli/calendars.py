@@ -7,16 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ...schemas.errors import InvalidError
-from .remote import (
-    AsJson,
-    api,
-    given,
-    group,
-    print_row,
-    print_table,
-    printable,
-    with_flags,
-)
+from .remote import AsJson, api, given, group, print_row, print_table, printable, with_flags
 
 if TYPE_CHECKING:
     from ...schemas.calendars.models import Calendar

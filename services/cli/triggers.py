@@ -52,11 +52,7 @@ async def show(name: str, as_json: AsJson = False) -> None:
 
 
 @commands.command("set")
-async def set_trigger(
-    name: str,
-    settings: Settings,
-    as_json: AsJson = False,
-) -> None:
+async def set_trigger(name: str, settings: Settings, as_json: AsJson = False) -> None:
     """Create a trigger, or change some of its settings: `set nightly type=time flow=sync at=02:30`."""
     wanted = parse_settings(settings)
     present = known.settings if (known := await if_found(api().trigger(name))) else {}

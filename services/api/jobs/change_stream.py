@@ -24,9 +24,7 @@ _KEEP_ALIVE_SECONDS = 10
 
 
 async def _subscribe(
-    state: State,
-    _: Reader,
-    last_event_id: Annotated[str | None, Header(pattern=POSITION)] = None,
+    state: State, _: Reader, last_event_id: Annotated[str | None, Header(pattern=POSITION)] = None
 ) -> AsyncGenerator[Subscription]:
     if state.subscribers >= SUBSCRIBERS:
         raise BusyError(f"this server has its limit of {SUBSCRIBERS} subscribers: read the status topic instead")

@@ -86,11 +86,7 @@ def _with_etag(resource: Resource) -> Response:
 
 @router.post("/queues/{name}/take", response_model=Taken)
 async def take(
-    caller: Reporter,
-    key: Once,
-    http: Request,
-    name: str,
-    body: Annotated[FinishAndTake | None, Body()] = None,
+    caller: Reporter, key: Once, http: Request, name: str, body: Annotated[FinishAndTake | None, Body()] = None
 ) -> Response:
     """408 `timeout_exceeded` if the rule is not met in time; nothing is taken then."""
     request = body or FinishAndTake()

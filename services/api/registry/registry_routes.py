@@ -8,14 +8,7 @@ from ....schemas.access import Caller
 from ....schemas.errors import ObservedError
 from ....schemas.limits import Name
 from ....schemas.paging import Page
-from ....schemas.registry.models import (
-    Flow,
-    FlowSpec,
-    HttpTarget,
-    Receiver,
-    ReceiverChange,
-    ReceiverSpec,
-)
+from ....schemas.registry.models import Flow, FlowSpec, HttpTarget, Receiver, ReceiverChange, ReceiverSpec
 from ....schemas.registry.rollouts import Activation
 from ....schemas.values.encoding import to_time
 from ....store.registry import flows, receivers
