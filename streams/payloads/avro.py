@@ -14,22 +14,13 @@ from pydantic import ConfigDict, TypeAdapter
 
 from ...schemas.errors import InvalidError
 
-
-def _instant(text: str) -> datetime:
-    """Without an offset, fastavro would take it in the time zone of whichever process writes it."""
-    if (instant := datetime.fromisoformat(text)).tzinfo is None:
-        raise ValueError(f"the time {text!r} needs an offset, such as Z or +02:00")
-    return instant
-
-
 _ANY = TypeAdapter(Any)
 _BYTES = TypeAdapter(bytes, config=ConfigDict(val_json_bytes="base64"))
 _FROM_TEXT: dict[str, Callable[[str], Any]] = {
     "decimal": Decimal,
     "date": date.fromisoformat,
     **dict.fromkeys(["time-millis", "time-micros"], time.fromisoformat),
-    **dict.fromkeys(["timestamp-millis", "timestamp-micros"], _instant),
-    **dict.fromkeys(["local-timestamp-millis", "local-timestamp-micros"], datetime.fromisoformat),
+    **{f"{zone}timestamp-{unit}": datetime.fromisoformat for zone in ("", "local-") for unit in ("millis", "micros")},
     **dict.fromkeys(["bytes", "fixed"], lambda text: _BYTES.validate_json(json.dumps(text))),
 }
 
@@ -70,7 +61,10 @@ def _fit(value: Any, schema: Any, named: dict[str, Any]) -> Any:
     if kind in ("float", "double") and (isinstance(value, Decimal) or value in ("NaN", "Infinity", "-Infinity")):
         return float(value)
     if isinstance(value, str) and (read := _FROM_TEXT.get(logical or "") or _FROM_TEXT.get(kind)):
-        return read(value)
+        value = read(value)
+    if logical in ("timestamp-millis", "timestamp-micros") and isinstance(value, datetime) and not value.tzinfo:
+        # fastavro would take it in the time zone of whichever process writes it.
+        raise InvalidError(f"the time {value.isoformat()} needs an offset, such as Z or +02:00, or a `tzinfo`")
     return value
 
 

@@ -69,7 +69,7 @@ async def test_avro_is_read_exactly_and_can_be_mended_as_json(registry, formats)
 
 @pytest.mark.parametrize("unit", ["millis", "micros"])
 @pytest.mark.parametrize("optional", [False, True])
-async def test_an_avro_timestamp_as_text_needs_its_offset(registry, formats, unit, optional):
+async def test_an_avro_timestamp_needs_its_offset(registry, formats, unit, optional):
     at, local = ({"type": "long", "logicalType": f"{zone}timestamp-{unit}"} for zone in ("", "local-"))
     prefix = registry.add("t-value", "AVRO", record("Visit", at=["null", at] if optional else at, local=local))
     visit = {"at": "2026-01-31T09:00:00+09:00", "local": "2026-01-31T09:00:00"}
@@ -78,8 +78,10 @@ async def test_an_avro_timestamp_as_text_needs_its_offset(registry, formats, uni
     read = await formats.read("registry", raw)
     assert (read["at"], read["local"].isoformat()) == (datetime(2026, 1, 31, tzinfo=UTC), visit["local"])
     for vague in "2026-01-31T09:00:00", "2026-01-31":
-        with pytest.raises(InvalidError, match=f"'{vague}' needs an offset"):
+        with pytest.raises(InvalidError, match=f"{vague}.* needs an offset"):
             await formats.mend("registry", "t", raw, as_json(visit | {"at": vague}))
+        with pytest.raises(InvalidError, match=f"{vague}.* needs an offset"):
+            (await formats.writer("t", "registry", "text"))(visit | {"at": datetime.fromisoformat(vague)}, None)
 
 
 async def test_protobuf_needs_no_generated_code(registry, formats):
