@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator, Mapping, Sequence
-from datetime import datetime
 from typing import Any, Literal, Self, Unpack
 from uuid import uuid4
 
@@ -19,6 +18,7 @@ from ..options import (
     JobFilterOptions,
     JobListOptions,
     MessageDict,
+    ReceiverReplayOptions,
     ReplayOptions,
     StartOptions,
     SubscribeOptions,
@@ -200,14 +200,7 @@ class JobCalls(Transport):
         return await self._ask(BulkResult, "POST", "jobs", "bulk", body={"action": action, **request})
 
     async def replay(
-        self,
-        receiver: str,
-        *,
-        job_id: str | None = None,
-        since: datetime | str | None = None,
-        until: datetime | str | None = None,
-        force: bool = False,
-        idempotency_key: str | None = None,
+        self, receiver: str, *, idempotency_key: str | None = None, **options: Unpack[ReceiverReplayOptions]
     ) -> JobInfo:
         """Sends a past job's messages, or those of a time range, to one receiver alone, and returns the replay's job.
 
@@ -215,9 +208,8 @@ class JobCalls(Transport):
         same `idempotency_key` make one replay between them. Raises `ReceiverNotFoundError`, `JobNotFoundError`, and
         `InvalidError` if the job did not publish to its channel.
         """
-        body = {"job_id": job_id, "since": since, "until": until, "force": force}
         key = idempotency_key or uuid4().hex
-        return await self._ask(JobInfo, "POST", "receivers", receiver, "replay", body=body, idempotency_key=key)
+        return await self._ask(JobInfo, "POST", "receivers", receiver, "replay", body=options, idempotency_key=key)
 
     async def report(self, events: Sequence[Mapping[str, Any]]) -> None:
         """Sends events of the Kafka contract, for a scenario or a receiver that runs elsewhere.

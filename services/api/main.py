@@ -30,7 +30,8 @@ _SHUTDOWN_SECONDS = 3
 def create_api(prefix: str = "") -> FastAPI:
     api = FastAPI(title="Anabranch", version="1", docs_url=None, redoc_url=None)
     # Routes are tried in turn, so the busiest come first.
-    for router in sorted(routers_in("anabranch.services.api"), key=lambda each: each is not queue_routes.router):
+    busiest = queue_routes.router
+    for router in [busiest, *(each for each in routers_in("anabranch.services.api") if each is not busiest)]:
         api.include_router(router, prefix="/api/v1", responses={"4XX": {"model": Problem}})
     api.add_api_route("/healthz", _alive, tags=["probes"])
     api.add_api_route("/readyz", _ready, tags=["probes"])
