@@ -208,8 +208,9 @@ class JobCalls(Transport):
         same `idempotency_key` make one replay between them. Raises `ReceiverNotFoundError`, `JobNotFoundError`, and
         `InvalidError` if the job did not publish to its channel.
         """
-        key = idempotency_key or uuid4().hex
-        return await self._ask(JobInfo, "POST", "receivers", receiver, "replay", body=options, idempotency_key=key)
+        # An option that is only spelt out must not make a repeat another request.
+        body, key = {name: value for name, value in options.items() if value}, idempotency_key or uuid4().hex
+        return await self._ask(JobInfo, "POST", "receivers", receiver, "replay", body=body, idempotency_key=key)
 
     async def report(self, events: Sequence[Mapping[str, Any]]) -> None:
         """Sends events of the Kafka contract, for a scenario or a receiver that runs elsewhere.
