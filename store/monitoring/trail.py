@@ -25,11 +25,16 @@ from ..maintenance import removed_messages
 from ..sql import transpose
 
 _SOURCES = 500
+# Very many sources may hold a key, so only their ids are sorted, and only the newest are read whole.
 _CANDIDATES = f"""
-    (select job.*, main.flow, main.department from {holding("anabranch.key_term($2)")} as listed
-    join anabranch.sources as job using (root, source) join anabranch.main_jobs as main using (root)
-    where job.channel = $1 and job.longest <> {UNINDEXED}
-    order by listed.root desc, listed.source desc limit {_SOURCES + 1})
+    (select found.* from (
+        select root, source from {holding("anabranch.key_term($2)")} as each join anabranch.sources using (root, source)
+        where channel = $1 and longest <> {UNINDEXED} order by root desc, source desc offset 0
+    ) as listed, lateral (
+        select job.*, main.flow, main.department
+        from anabranch.sources as job join anabranch.main_jobs as main using (root)
+        where (job.root, job.source) = (listed.root, listed.source) offset 0
+    ) as found order by listed.root desc, listed.source desc limit {_SOURCES + 1})
     union all
     select job.*, main.flow, main.department
     from anabranch.sources as job join anabranch.main_jobs as main using (root)
