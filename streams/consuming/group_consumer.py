@@ -63,6 +63,11 @@ def _raising_properly(function: Callable[..., Result], *arguments: object) -> Re
     raise failure
 
 
+def _made_again(topic: str) -> UnreachableError:
+    """It ends the run, and the next has a new client."""
+    return UnreachableError(f"the topic {topic} was made again, so it is read from its start")
+
+
 class GroupConsumer:
     """librdkafka is called from one thread of its own, and only while the loop waits for that call."""
 
@@ -94,14 +99,15 @@ class GroupConsumer:
             "heartbeat.interval.ms": int(settings.session_seconds * 100),
             "max.poll.interval.ms": int(settings.poll_interval_seconds * 1000),
         }
+        # Before the client learns anything of them. One that knew a topic may never fetch from its successor.
+        self._topic_ids |= await self._progress.topic_ids(self._cluster.starts(self._receiver))
         self._consumer: Any = await self._call(confluent_kafka.Consumer, config)
         watching = asyncio.create_task(self._progress.wait_for_new_topic(self._topic_ids))
         copying = asyncio.create_task(self._keep_copying())
         try:
             callbacks = {"on_assign": self._on_assign, "on_revoke": self._on_revoke, "on_lost": self._on_lost}
             self._consumer.subscribe(list(self._cluster.starts(self._receiver)), **callbacks)
-            renewed = await self._consume(until=watching)
-            raise UnreachableError(f"the topic {renewed} was made again, so it is read from its start")
+            raise _made_again(await self._consume(until=watching))
         finally:
             watching.cancel()
             copying.cancel()
@@ -257,7 +263,9 @@ class GroupConsumer:
         resuming = self._progress.resume(self._receiver, read_commits(consumer, partitions, TIMEOUT_SECONDS))
         windows: Windows = {}
         for at, found in asyncio.run_coroutine_threadsafe(resuming, self._loop).result().items():
-            windows[at], self._topic_ids[at[0]] = Window(at, *found.commit.unsigned()), found.topic_id
+            if self._topic_ids.setdefault(at[0], found.topic_id) != found.topic_id:
+                raise _made_again(at[0])
+            windows[at] = Window(at, *found.commit.unsigned())
             self._committed[at] = found.commit.unsigned() if found.forgotten else found.commit
         consumer.assign([TopicPartition(*at, window.checkpoint()[0]) for at, window in windows.items()])
         self._windows = windows

@@ -70,3 +70,28 @@ async def test_a_member_that_is_stopped_before_it_has_seen_a_rebalance_still_com
             await until(is_rebalancing)
             await asyncio.sleep(1)  # Nothing shows when its next heartbeat has told librdkafka of the rebalance.
     assert team.committed("crm", "people") == 1
+
+
+async def test_a_member_starts_anew_if_a_rebalance_is_the_first_to_see_its_topic_made_again(bare, member, monkeypatch):
+    """Its client may never fetch from the new topic, and would stay in the group with its partitions."""
+    team, delivered = KafkaTeam(bare), []
+    bare.produce("data.people", {"id": 1})
+
+    async def deliver(records, *_):
+        delivered.extend(records)
+
+    async def drain(_): ...
+
+    monkeypatch.setattr(ReadProgress, "wait_for_new_topic", lambda *_: asyncio.Event().wait())
+    running = asyncio.create_task(member(deliver, drain).run())
+    try:
+        await until(lambda: delivered)
+        await team.recreate("data.people")
+        with team.group("crm", "people") as (newcomer, _):
+            newcomer.subscribe([team.name("data.people")])
+            await asyncio.wait([running], timeout=PATIENCE)
+        with pytest.raises(UnreachableError, match=r"was made again|has no topic"):
+            running.result()
+    finally:
+        running.cancel()
+        await asyncio.wait([running])
