@@ -87,7 +87,6 @@ from .options import QueueOptions
 from .options import QueueTriggerOptions
 from .options import ReceiverChangeOptions
 from .options import ReceiverOptions
-from .options import ReceiverReplayOptions
 from .options import ReplayOptions
 from .options import ResourceDict
 from .options import ResourceFileOptions
@@ -335,7 +334,7 @@ class BlockingClient:
         """
         ...
 
-    def replay(self, receiver: str, *, idempotency_key: str | None=None, **options: Unpack[ReceiverReplayOptions]) -> JobInfo:
+    def replay(self, receiver: str, *, job_id: str | None=None, since: datetime | str | None=None, until: datetime | str | None=None, force: bool=False, idempotency_key: str | None=None) -> JobInfo:
         """Sends a past job's messages, or those of a time range, to one receiver alone, and returns the replay's job.
 
         Without `force`, a message that a later one of its key has overtaken there is `skipped`. Calls with the

@@ -18,7 +18,6 @@ from ..schemas.alerts import AlertSpec
 from ..schemas.calendars.models import CalendarSpec, ImportOptions
 from ..schemas.jobs.models import ChangeQuery, JobFilter, JobQuery, JobRequest
 from ..schemas.jobs.operator_models import BulkRequest, Replay
-from ..schemas.jobs.replays import ReplayRequest
 from ..schemas.kafka.records import Outgoing
 from ..schemas.paging import Paging
 from ..schemas.pipelines.models import (
@@ -85,7 +84,6 @@ JobListOptions = _options("JobListOptions", JobQuery)
 BulkOptions = _options("BulkOptions", BulkRequest, "action")
 MessageDict = _options("MessageDict", Outgoing)
 ReplayOptions = _options("ReplayOptions", Replay)
-ReceiverReplayOptions = _options("ReceiverReplayOptions", ReplayRequest)
 FinishOptions = _options("FinishOptions", RobotReport, "root", "status", "sources")
 AuthDict = _options("AuthDict", Auth)
 FlowOptions = _options("FlowOptions", FlowSpec)

@@ -94,12 +94,6 @@ class ReplayOptions(TypedDict, total=False):
     value: str | None
     headers: Mapping[str, str]
 
-class ReceiverReplayOptions(TypedDict, total=False):
-    job_id: str | None
-    since: datetime | str | None
-    until: datetime | str | None
-    force: bool
-
 class FinishOptions(TypedDict, total=False):
     error: str | None
     result: Any

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator, Mapping, Sequence
+from datetime import datetime
 from typing import Any, Literal, Self, Unpack
 from uuid import uuid4
 
@@ -18,7 +19,6 @@ from ..options import (
     JobFilterOptions,
     JobListOptions,
     MessageDict,
-    ReceiverReplayOptions,
     ReplayOptions,
     StartOptions,
     SubscribeOptions,
@@ -200,7 +200,14 @@ class JobCalls(Transport):
         return await self._ask(BulkResult, "POST", "jobs", "bulk", body={"action": action, **request})
 
     async def replay(
-        self, receiver: str, *, idempotency_key: str | None = None, **options: Unpack[ReceiverReplayOptions]
+        self,
+        receiver: str,
+        *,
+        job_id: str | None = None,
+        since: datetime | str | None = None,
+        until: datetime | str | None = None,
+        force: bool = False,
+        idempotency_key: str | None = None,
     ) -> JobInfo:
         """Sends a past job's messages, or those of a time range, to one receiver alone, and returns the replay's job.
 
@@ -208,8 +215,8 @@ class JobCalls(Transport):
         same `idempotency_key` make one replay between them. Raises `ReceiverNotFoundError`, `JobNotFoundError`, and
         `InvalidError` if the job did not publish to its channel.
         """
-        # An option that is only spelt out must not make a repeat another request.
-        body, key = {name: value for name, value in options.items() if value}, idempotency_key or uuid4().hex
+        body = {"job_id": job_id, "since": since, "until": until, "force": force}
+        key = idempotency_key or uuid4().hex
         return await self._ask(JobInfo, "POST", "receivers", receiver, "replay", body=body, idempotency_key=key)
 
     async def report(self, events: Sequence[Mapping[str, Any]]) -> None:
