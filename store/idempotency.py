@@ -38,15 +38,18 @@ _SAVE = """
     update anabranch.idempotency_keys as known set reply = ended.reply
     from ended where known.key = ended.key and ended.reply is not null
 """
-# A committed key with no reply is reserved since `created`.
+# A committed key with no reply is reserved, and `created` is when that was last renewed.
 _RESERVE = """
     insert into anabranch.idempotency_keys as known (key, fingerprint) values ($1, $2)
     on conflict (key) do update set created = excluded.created
     where known.reply is null and known.fingerprint = $2 and known.created < excluded.created - $3
     returning created
 """
+_RENEW = """
+    update anabranch.idempotency_keys set created = anabranch.clock() where key = $1 and reply is null returning created
+"""
 _RELEASE = "delete from anabranch.idempotency_keys where key = $1 and created = $2 and reply is null"
-_RESERVED_SECONDS = 30
+_RESERVED_SECONDS, _RENEW_SECONDS = 30, 5
 _REUSED = "this Idempotency-Key was used for another request"
 
 
@@ -75,8 +78,9 @@ async def once(connection: Connection, key: Key | None, create: Callable[[], Awa
 async def once_outside(database: Database, key: Key | None, work: Callable[[], Awaitable[object]]) -> bytes:
     """`once` for work that is not one transaction. It returns the result as JSON, and holds no connection meanwhile.
 
-    A repeat waits for a request that is under way. After 30 s it takes that one for dead and does the work too,
-    so the work must bear repeating. It raises KeyReusedError if the key belongs to another request.
+    A repeat waits for a request that is under way, however long that takes. If that one fails, or its process has given
+    no sign of life for 30 s, the repeat does the work, so the work must bear repeating. It raises KeyReusedError if
+    the key belongs to another request.
     """
     if key is None:
         return encode(await work())
@@ -87,12 +91,23 @@ async def once_outside(database: Database, key: Key | None, work: Callable[[], A
             if known["reply"] is not None:
                 return known["reply"]
         await asyncio.sleep(0.25)
+
+    async def keep_reserved() -> None:
+        nonlocal reserved
+        while True:
+            await asyncio.sleep(_RENEW_SECONDS)
+            with suppress(UnreachableError):
+                reserved = await database.fetchval(_RENEW, key.digest)
+
+    renewing = asyncio.create_task(keep_reserved())
     try:
         reply = encode(await work())
     except BaseException:
         with suppress(UnreachableError):
             await database.fetch(_RELEASE, key.digest, reserved)
         raise
+    finally:
+        renewing.cancel()
     await database.fetch(_REPLACE, *key, reply)
     return reply
 

@@ -6,6 +6,7 @@ import pytest
 from support.system import move_clock, until
 
 from anabranch.schemas.errors import KeyReusedError, UnreachableError
+from anabranch.store import idempotency
 from anabranch.store.database import connect
 from anabranch.store.idempotency import Key, once_outside
 
@@ -36,7 +37,30 @@ async def test_waiting_work_holds_no_connection_and_repeats_wait_for_it(postgres
     assert work.begun == len(keys)
 
 
-async def test_a_repeat_does_the_work_of_a_request_that_failed_or_died(database):
+async def test_a_repeat_waits_for_work_that_outlasts_its_first_reservation(database, monkeypatch):
+    monkeypatch.setattr(idempotency, "_RENEW_SECONDS", 0.01)
+    work, reads, fetch = Work(), [], type(database).fetch
+
+    async def counting(self, query, *arguments):
+        reads.append(query)
+        return await fetch(self, query, *arguments)
+
+    first = asyncio.create_task(once_outside(database, KEY, work))
+    await until(lambda: work.begun == 1)
+    await move_clock(database, 600)
+    renewed = "select created > anabranch.clock() - 300e6 from anabranch.idempotency_keys"
+    await until(lambda: database.fetchval(renewed))
+    monkeypatch.setattr(type(database), "fetch", counting)
+    repeat = asyncio.create_task(once_outside(database, KEY, work))
+    await until(lambda: idempotency._READ in reads or work.begun == 2)
+    work.gate.set()
+    assert await first == await repeat
+    assert work.begun == 1
+
+
+async def test_a_repeat_does_the_work_of_a_request_that_failed_or_died(database, monkeypatch):
+    monkeypatch.setattr(idempotency, "_RENEW_SECONDS", 3600)
+
     async def fail():
         raise UnreachableError("Kafka")
 
