@@ -1,4 +1,4 @@
-"""How routes get a JSON body. The middleware has left its bytes in `state.json` and its value in `state.parsed`."""
+"""How routes get their input. The middleware has left a JSON body in `state.json`, and its value in `state.parsed`."""
 
 from collections.abc import Callable, Coroutine
 from typing import Any
@@ -7,8 +7,20 @@ import msgspec
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
 
+from ...schemas.errors import InvalidError
 from ...schemas.values.exact import decode_exactly, may_be_rounded
 from .conditions import NAMED, READS, etag
+
+LISTS = {"tags", "off", "working"}
+"""The query parameters that take several values."""
+
+
+def _refuse_repeats(request: Request) -> None:
+    """FastAPI would take the last value, so `?status=error&status=aborted` would hide every error."""
+    given: dict[str, str] = {}
+    for name, value in request.query_params.multi_items():
+        if given.setdefault(name, value) != value and name not in LISTS:
+            raise InvalidError(f"the query parameter {name!r} takes one value, and was given several")
 
 
 class _ParsedRequest(Request):
@@ -25,7 +37,9 @@ class JsonRoute(APIRoute):
         handle = super().get_route_handler()
 
         async def handle_parsed(request: Request) -> Response:
-            return await handle(_ParsedRequest(request.scope, request.receive))
+            request = _ParsedRequest(request.scope, request.receive)
+            _refuse_repeats(request)
+            return await handle(request)
 
         async def handle_named(request: Request) -> Response:
             response = await handle_parsed(request)

@@ -14,11 +14,12 @@ from ....schemas.jobs.models import ChangeQuery
 from ....schemas.limits import SUBSCRIBERS
 from ....store.jobs.job_reads import read_roots
 from ....streams.consuming.subscription import POSITION, Subscription
+from ..bodies import JsonRoute
 from ..middleware import authenticate
 from ..permissions import Reader
 from ..state import ApiState, State
 
-router = APIRouter(tags=["jobs"])
+router = APIRouter(route_class=JsonRoute, tags=["jobs"])
 
 _KEEP_ALIVE_SECONDS = 10
 
