@@ -232,9 +232,10 @@ class _Fold:
         self._source(report.place)
         leaf = self._leaf(report.place, report.id)
         self._offer(leaf, report.outcome, report.at, report.started, report.by)
-        if leaf.awaits_redelivery and (source := self.forest.sources[leaf.parent]).held:
-            # It had ended before the abort, and its message came a second time.
-            leaf.held, leaf.resolution = True, source.resolution
+        if leaf.awaits_redelivery and self.forest.sources[leaf.parent].held:
+            # It had ended before the abort, and its message came a second time. A repeat of an earlier message may have
+            # undone it, which nobody knew when they resolved the abort, so it does not take that resolution.
+            leaf.held = True
         if leaf.key is None:
             leaf.key = report.key
         if leaf.position is None:

@@ -55,7 +55,7 @@ def plan_retry(forest: Forest, jobs: Iterable[Node]) -> Retry:
     for job in named:
         if isinstance(job, CodeNode) and _has_only_its_own_code(job):
             reruns[job] = None
-    for node in _walk(forest, named, lambda node: not node.deleted and not (node.held and node.resolution)):
+    for node in _walk(forest, named, lambda node: not node.deleted):
         if node.deleted:
             deleted += [node] * (node.status in FAILED)
         elif not node.resolution:

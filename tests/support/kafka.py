@@ -44,6 +44,12 @@ class KafkaTeam:
             return sum(max(each.offset, 0) for each in consumer.committed(partitions, 30))
         return None
 
+    def uncommit(self, receiver, channel):
+        """As if its worker had crashed before its first commit."""
+        with self.group(receiver, channel) as (consumer, partitions):
+            starts = [TopicPartition(each.topic, each.partition, 0) for each in partitions]
+            consumer.commit(offsets=starts, asynchronous=False)
+
     def reset_to_end(self, receiver, channel):
         with self.group(receiver, channel) as (consumer, partitions):
             for each in partitions:

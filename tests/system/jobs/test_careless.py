@@ -1,6 +1,10 @@
 """An operator's second click, and second thoughts."""
 
+import json
+from pathlib import Path
+
 import pytest
+from support.kafka import KafkaTeam
 from support.system import PATIENCE, move_clock, until
 from support.targets import unique
 
@@ -8,6 +12,7 @@ from anabranch.schemas.jobs.ids import JobId
 from anabranch.schemas.jobs.operator_actions import REPEAT_SECONDS
 from anabranch.schemas.kafka.records import ROOT, SEQ, SOURCE, Content, position
 from anabranch.sdk import AnabranchError
+from anabranch.services.api.bodies import LISTS
 from anabranch.store.jobs import retries
 from anabranch.store.jobs.job_rows import read_leaf
 
@@ -128,6 +133,46 @@ async def test_a_new_worker_goes_on_dropping_where_an_earlier_one_began_before_t
     await bare.start("rollup")
     await until(lambda: len(bare.ledger(job.id)) == 2)
     assert [entry["seq"] for entry in bare.ledger(job.id)] == [0, 1]
+
+
+async def test_a_done_message_whose_repeat_is_dropped_is_no_longer_done_even_if_the_abort_was_resolved(bare):
+    await bare.start("api", "rollup", "dispatcher", worker="resuming")
+    client = bare.client
+    await bare.run("sends", messages=[{"key": "k", "street": "old"}], channel="addresses")
+    job = await client.start("outside", external=True)
+    await client.publish(job.id, "s", "addresses", [{"key": "k", "data": {"street": "new"}}])
+    await client.report([{"type": "job.finished", "root": job.id, "sources": 1, "status": "done"}])
+    await bare.job_when(job.id, lambda job: "sources: 0 of 1" in job.waiting_for)
+    await until(lambda: bare.jobs(root_id=job.id, kind="receiver", status="done"))
+    await bare.stop("worker")
+    KafkaTeam(bare).uncommit("directory", "addresses")
+    [source] = await bare.jobs(root_id=job.id, kind="source")
+    await client.abort(source.id)
+    await client.resolve(job.id, "the rest was entered by hand")
+    assert (await client.job(job.id)).status == "done"
+
+    def streets():
+        return [entry["data"]["street"] for entry in bare.ledger()]
+
+    await bare.start(worker="resuming")
+    await bare.job_when(job.id, lambda job: job.counts["done"] == 0)
+    assert (streets(), (await client.job(job.id)).status) == (["old", "new", "old"], "aborted")
+    assert (await client.retry(job.id)).retried == 1
+    assert (await client.wait(job.id, PATIENCE)).status == "done"
+    assert streets() == ["old", "new", "old", "new"]
+
+
+@pytest.mark.parametrize("path", ["jobs", "jobs/count", "changes"])
+async def test_a_filter_with_several_values_is_refused_where_only_the_last_would_count(system, path):
+    status, body = await system.call("GET", f"{path}?flow=one&flow=other")
+    assert (status, "'flow' takes one value" in str(body)) == (422, True)
+
+
+def test_the_parameters_that_may_be_repeated_are_those_that_take_a_list():
+    described = json.loads((Path(__file__).parents[3] / "docs/reference/openapi.json").read_text())
+    operations = [operation for path in described["paths"].values() for operation in path.values()]
+    parameters = [each for operation in operations for each in operation.get("parameters", ())]
+    assert {each["name"] for each in parameters if "'array'" in str(each["schema"])} == LISTS
 
 
 async def test_a_mended_payload_that_is_no_longer_json_or_not_utf_8_is_refused(system, client, tmp_path):
