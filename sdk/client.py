@@ -19,7 +19,7 @@ class Client(AccessCalls, AlertCalls, JobCalls, PipelineCalls, RegistryCalls, Ro
     for a bad token, `ForbiddenError` if the role does not allow it, `InvalidError` for a bad argument, `TooLargeError`
     past a limit, and `UnreachableError` if the API, Kafka or PostgreSQL does not answer.
 
-    While the API is away, a call is tried six times over four to eight seconds, unless its description says that it is
+    While the API is away, a call is tried 25 times over about half a minute, unless its description says that it is
     never repeated. If this client has never had an answer and cannot connect, the URL is probably wrong, and the call
     fails at once. Only the calls that add, take and release a queue's resources wait even then. After an
     `UnreachableError`, a change may or may not have been made.
