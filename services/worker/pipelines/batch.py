@@ -6,7 +6,7 @@ import inspect
 import logging
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from time import monotonic_ns
 from typing import Any
 
@@ -117,11 +117,8 @@ class Batch:
         loop = asyncio.get_running_loop()
         ended: asyncio.Future[None] = loop.create_future()
 
-        def wait(awaitable: Any) -> Any:
-            async def result() -> Any:
-                return await awaitable
-
-            return asyncio.run_coroutine_threadsafe(result(), loop).result()
+        def wait(coroutine: Coroutine[Any, Any, Any]) -> Any:
+            return asyncio.run_coroutine_threadsafe(coroutine, loop).result()
 
         def work() -> None:
             try:
