@@ -16,7 +16,7 @@ from itertools import islice
 from types import CoroutineType, FunctionType, MethodType, ModuleType
 from typing import Any, TypeAlias, cast
 
-_PLAIN = frozenset({type(None), bool, int, float, str, bytes})
+SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 _CALLABLES = frozenset[type]({CoroutineType, FunctionType, MethodType, partial})
 _MOST_PARTS = 32
 _MOST_WRAPPERS = 4
@@ -189,13 +189,13 @@ def _within_reach(values: Iterable[Any], wrappers: int) -> list[Any]:
     """
     found: list[Any] = []
     for value in values:
-        if (kind := type(cast(object, value))) in _PLAIN or issubclass(kind, (type, ModuleType)):
+        if (kind := type(cast(object, value))) in SCALARS or issubclass(kind, (type, ModuleType)):
             continue
         if kind in _CALLABLES:
             found += _within_reach(_bound_to(value), wrappers - 1) if wrappers else ()
         else:
             found.append(value)
-            found += () if issubclass(kind, Handle) else [part for part in _parts(value) if type(part) not in _PLAIN]
+            found += () if issubclass(kind, Handle) else [part for part in _parts(value) if type(part) not in SCALARS]
     return found
 
 

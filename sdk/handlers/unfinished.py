@@ -11,14 +11,13 @@ from types import AsyncGeneratorType, FrameType, GeneratorType
 from typing import Any, cast
 
 from ...schemas.errors import PermanentError, Skip
-from ..background import Tasks, ThreadWork, Work, unseen_error
+from ..background import SCALARS, Tasks, ThreadWork, Work, unseen_error
 
 GRACE_SECONDS = 5.0
 """How long the tasks and threads that a handler left running get to end."""
 
-_PLAIN = frozenset({type(None), bool, int, float, str, bytes})
 _CONTAINERS = frozenset({dict, list, tuple, set})
-_FINISHED = _PLAIN | _CONTAINERS
+_FINISHED = SCALARS | _CONTAINERS
 _LAZY = GeneratorType, AsyncGeneratorType, map, filter
 _NEVER_AWAITED = "coroutine '.*' was never awaited"
 
@@ -82,12 +81,12 @@ async def finish(result: Any) -> Any:
 def check_parts(result: Any) -> Any:
     """Returns the result, unless its lists or dicts hold an exception, which is raised, or work that has not run."""
     kind = type(result)  # pyright: ignore[reportUnknownVariableType]
-    if kind is dict and _PLAIN.issuperset(map(type, result.values())):
+    if kind is dict and SCALARS.issuperset(map(type, result.values())):
         return result
     waiting, seen = [result], set[int]()
     while waiting:
         part = waiting.pop()
-        if type(part) in _PLAIN or id(part) in seen:
+        if type(part) in SCALARS or id(part) in seen:
             continue
         seen.add(id(part))
         if type(part) in _CONTAINERS:
