@@ -202,21 +202,18 @@ async def _call(handler: Handler, /, *arguments: Any, **options: Any) -> Any:
 def _run(app: App, call: Callable[[App, Sources], Awaitable[Any]]) -> Called:
     async def run() -> Called:
         async with started(app) as hooked:
-            return await run_started(hooked)
-
-    async def run_started(hooked: App) -> Called:
-        recorder = _Recorder()
-        sources = Sources(recorder, str(_ROOT))
-        watch_tasks()
-        mistakes: list[str] = []
-        with warnings.catch_warnings():
-            watch_dropped_coroutines(lambda text: _in_call.get() and mistakes.append(text))
-            _in_call.set(True)
-            result = await call(hooked, sources)
-        if mistakes:
-            raise PermanentError(mistakes[0])
-        await sources.end()
-        return Called(result, recorder.published)
+            recorder = _Recorder()
+            sources = Sources(recorder, str(_ROOT))
+            watch_tasks()
+            mistakes: list[str] = []
+            with warnings.catch_warnings():
+                watch_dropped_coroutines(lambda text: _in_call.get() and mistakes.append(text))
+                _in_call.set(True)
+                result = await call(hooked, sources)
+            if mistakes:
+                raise PermanentError(mistakes[0])
+            await sources.end()
+            return Called(result, recorder.published)
 
     # In a thread of its own, so that an async test can call it too.
     with ThreadPoolExecutor(1) as thread:
