@@ -36,12 +36,14 @@ _JOIN_LINES = f"""
     )
     select key from last
 """
-_INBOX = """
+_INBOX_CALLS = 2000
+_INBOX_TASKS = 10_000
+_INBOX = f"""
     with oldest as (
         select call, sum(cardinality(ids)) over (order by committed) - cardinality(ids) as before
-        from anabranch.task_inbox where pipeline = $1 order by committed limit 2000
+        from anabranch.task_inbox where pipeline = $1 order by committed limit {_INBOX_CALLS}
     ), taken as (
-        delete from anabranch.task_inbox where call = any(array(select call from oldest where before < 10000))
+        delete from anabranch.task_inbox where call = any(array(select call from oldest where before < {_INBOX_TASKS}))
         returning *
     )
     select * from taken order by committed
@@ -99,7 +101,7 @@ async def admit_inbox(locked: LockedPipeline) -> bool:
             NewTask(*task) for call in group for task in zip(call["ids"], call["keys"], call["params"], strict=True)
         ]
         await _admit(locked, tasks, None, replace=bool(replacing))
-    return len(calls) == 2000 or sum(len(call["ids"]) for call in calls) >= 10_000
+    return len(calls) == _INBOX_CALLS or sum(len(call["ids"]) for call in calls) >= _INBOX_TASKS
 
 
 async def _admit(
