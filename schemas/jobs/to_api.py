@@ -5,6 +5,7 @@ from typing import Any
 from ..kafka.status_changes import name_of
 from ..values.encoding import SECOND, to_time
 from .counters import EXPECTED, RESOLVED, SETTLED, SOURCES, Tally, count
+from .ids import hex_id
 from .mistakes import warnings
 from .models import JobInfo, Progress, ResolutionInfo
 from .operator_actions import is_open
@@ -34,7 +35,7 @@ def describe_job(
     return JobInfo(
         id=str(node.id),
         parent_id=parent and str(parent),
-        root_id=f"{node.id.root:016x}",
+        root_id=hex_id(node.id.root),
         kind=node.id.kind,
         flow=flow,
         name=name_of(node, flow),
