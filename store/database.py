@@ -132,7 +132,7 @@ class Database:
             return await connection.fetchval(query, *arguments)
 
     async def now(self) -> int:
-        return await self.fetchval("select anabranch.clock()")
+        return await read_clock(self)
 
     async def check_writable(self) -> None:
         """Raises UnreachableError unless PostgreSQL answers and takes writes."""
@@ -178,6 +178,11 @@ async def connect(url: str, size: int = 10, *, pooler: bool = False, direct: str
 def connect_as(settings: Settings, size: int | None = None) -> AbstractAsyncContextManager[Database]:
     size = size or settings.database_connections
     return connect(settings.database, size, pooler=settings.database_pooler, direct=settings.database_direct)
+
+
+async def read_clock(source: Connection | Database) -> int:
+    """The database's time, in microseconds since 1970."""
+    return await source.fetchval("select anabranch.clock()")
 
 
 async def notify(connection: Connection, name: NotifyChannel) -> None:

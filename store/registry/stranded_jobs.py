@@ -12,7 +12,7 @@ from ...schemas.registry.rollouts import EVERY_VERSION, RobotPresence, is_abando
 from ...schemas.triggers.parameter_migration import follow
 from ...schemas.values.encoding import SECOND
 from ..access import audit
-from ..database import Connection, Database, Row
+from ..database import Connection, Database, Row, read_clock
 from ..jobs import trees
 from ..jobs.create import WAKE_ROBOTS
 from ..maintenance.isolating import Faults
@@ -76,7 +76,7 @@ async def _is_due(source: Connection | Database, known: Versions, line: Row) -> 
         return False
     if active.reason == "dev":
         return True
-    now: int = await source.fetchval("select anabranch.clock()")
+    now = await read_clock(source)
     present = [
         RobotPresence(*row[:5])
         for row in await robots.having(source, known, line["department"])

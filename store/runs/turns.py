@@ -10,7 +10,7 @@ from ...schemas.errors import ConflictError
 from ...schemas.jobs.ids import RootRef
 from ...schemas.jobs.tree import Root
 from ...schemas.values.encoding import SECOND
-from ..database import Connection, Database, notify
+from ..database import Connection, Database, notify, read_clock
 from ..jobs import trees
 from ..jobs.job_rows import node_writes
 from ..registry import flows
@@ -87,7 +87,7 @@ async def pass_on(database: Database) -> bool:
     lines: list[Line] = list({(row["flow"], row["key"]) for row in checks})
     # Apart from the rest, because it locks turns and no trees.
     async with database.transaction(_LOCK) as connection:
-        began: int = await connection.fetchval("select anabranch.clock()")
+        began = await read_clock(connection)
         await connection.execute(_RELEASE, *transpose(lines))
     async with database.transaction() as connection:
         places = await _places(connection, {flow for flow, _ in lines})

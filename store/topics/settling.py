@@ -15,7 +15,7 @@ from ...schemas.kafka.records import position
 from ...schemas.limits import SOURCE_NAME_CHARACTERS
 from ...schemas.topics.observing import PartitionProgress
 from ...schemas.topics.tracking import Segment
-from ..database import Connection, Database
+from ..database import Connection, Database, read_clock
 from ..jobs import trees
 from ..jobs.blocks import stored_seqs
 from ..monitoring import throughput
@@ -49,7 +49,7 @@ async def advance(
     """
     async with database.transaction() as connection:
         cursors = await _hold(connection, receiver, progress)
-        now: int = await connection.fetchval("select anabranch.clock()")
+        now = await read_clock(connection)
         reports, reached = list[Report](), dict[int, int]()
         for partition, offset in passed.items():
             known = progress.value.of(partition, receiver.start_offset(partition))
@@ -82,7 +82,7 @@ async def take_letters(
     """
     async with database.transaction() as connection:
         await _hold(connection, receiver, progress)
-        now: int = await connection.fetchval("select anabranch.clock()")
+        now = await read_clock(connection)
         reports: list[Report] = []
         for at, (address, key) in (await segments.find(connection, receiver.channel, receiver.name, named)).items():
             place, failure = address.place, _failed(named[at])
@@ -102,7 +102,7 @@ async def unreported(
 ) -> list[Report]:
     """Failures for the messages between the offsets that have no subjob. Any report outranks them."""
     outcome, reports = _failed(error.format(name=receiver))._replace(attempt=0), list[Report]()
-    now: int = await connection.fetchval("select anabranch.clock()")
+    now = await read_clock(connection)
     by_source: defaultdict[tuple[str, str], dict[int, tuple[bytes | None, int]]] = defaultdict(dict)
     for segment in some:
         for run in segment.runs:

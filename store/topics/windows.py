@@ -16,7 +16,7 @@ from ...schemas.jobs.tree import RUN_FINAL_VERDICT, Outcome
 from ...schemas.registry.models import Channel
 from ...schemas.topics.tracking import Address, Entry, Run, Stretch, Tracking, Window
 from ...schemas.values.encoding import SECOND
-from ..database import Connection, Database
+from ..database import Connection, Database, read_clock
 from ..jobs.create import Start, insert_jobs
 from ..jobs.job_rows import ROOT_COLUMNS, read_root
 from ..kafka import topics
@@ -56,7 +56,7 @@ async def advance(
         state = await tracking.lock(connection, name)
         readers = [each for each in await receivers.history(connection, [name]) if each.retired is None]
         readers = [each for each in readers if each.is_tracked]
-        now: int = await connection.fetchval("select anabranch.clock()")
+        now = await read_clock(connection)
         present = bool(readers) and (await topics.read_ids(connection, [topic])).get(topic) == topic_id
         present = present and channel is not None and channel.topic in (None, topic)
         reports: list[Report] = []

@@ -10,7 +10,7 @@ from ...schemas.triggers.firing_policy import Decision
 from ...schemas.triggers.models import BACKFILL_MOMENTS, Backfilled, BackfillRequest
 from ...schemas.triggers.timezones import instant_of, local
 from ...schemas.values.encoding import SECOND
-from ..database import Connection, Database
+from ..database import Connection, Database, read_clock
 from ..idempotency import Key, once
 from . import firings
 from .firings import PendingFiring
@@ -53,7 +53,7 @@ async def _find_moments(connection: Connection, known: Stored, request: Backfill
         raise InvalidError("only a time trigger has moments to backfill")
     if not spec.enabled:
         raise ConflictError(f"the trigger {known.name!r} is disabled: enable it first")
-    now: int = await connection.fetchval("select anabranch.clock()")
+    now = await read_clock(connection)
     first, last = math.ceil(instant_of(spec.timezone, request.start)), int(instant_of(spec.timezone, request.end))
     if instant_of(spec.timezone, request.end) < instant_of(spec.timezone, request.start):
         raise InvalidError("`end` is before `start`")

@@ -8,7 +8,7 @@ from ...schemas.jobs.parameters import check_params
 from ...schemas.triggers.firing_policy import Decision
 from ...schemas.triggers.models import Firing, JobTrigger, RunRequest, TimeTrigger
 from ...schemas.values.encoding import SECOND
-from ..database import Connection, Database
+from ..database import Connection, Database, read_clock
 from ..idempotency import Key, once
 from .firings import FiringInput, PendingFiring, describe_firings
 from .job_triggers import fire_and_link, read_ended
@@ -36,7 +36,7 @@ async def run_now(database: Database, caller: Caller, name: str, request: RunReq
             check_params(flow, whole := trigger.spec.params | request.params)
             request.params = {name: whole[name] for name in request.params}
         after = await _job_to_follow(connection, caller, trigger, request.job_id)
-        at = max(await _now(connection), (await connection.fetchval(_LAST, trigger.id) or 0) + 1)
+        at = max(await read_clock(connection), (await connection.fetchval(_LAST, trigger.id) or 0) + 1)
         given = FiringInput(about=f"run by {caller.name}", params=request.params, after=after)
         # Whole seconds are the moments of time triggers.
         return (await _fire(connection, _plain(trigger, at + (at % SECOND == 0), given))).model_dump_json().encode()
@@ -77,7 +77,7 @@ def _plain(trigger: Stored, at: int, given: FiringInput) -> PendingFiring:
 async def _fire(connection: Connection, shot: PendingFiring) -> Firing:
     """A time or queue trigger's later firings take these jobs into account, as they do its others."""
     trigger = shot.trigger
-    [started] = await fire_and_link(connection, [shot], await _now(connection))
+    [started] = await fire_and_link(connection, [shot], await read_clock(connection))
     watched = [*await open_jobs(connection, [trigger.row]), *started] if trigger.spec.type in ("time", "queue") else []
     await connection.execute(_NOTE, trigger.id, 0 if trigger.spec.timing else shot.scheduled, watched)
     return (await describe_firings(connection, trigger, await connection.fetch(_ONE, trigger.id, shot.scheduled)))[0]
@@ -98,7 +98,3 @@ async def _job_to_follow(connection: Connection, caller: Caller, trigger: Stored
     if job.id != job_id or job.flow != spec.after or job.department not in departments or not job.final:
         raise InvalidError(f"the trigger follows main jobs of flow {spec.after!r} that have ended, and this is not one")
     return job
-
-
-async def _now(connection: Connection) -> int:
-    return await connection.fetchval("select anabranch.clock()")

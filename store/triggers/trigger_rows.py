@@ -12,7 +12,7 @@ from ...schemas.triggers.models import TRIGGER_SPEC, TriggerSpec
 from ...schemas.triggers.occurrences import Schedule
 from ...schemas.triggers.time_rule import Timing
 from ...schemas.values.encoding import SECOND
-from ..database import Connection, Database, Row
+from ..database import Connection, Database, Row, read_clock
 from ..sql import transpose
 
 Calendars = dict[str | None, WorkDays]
@@ -104,7 +104,7 @@ def next_moment(spec: TriggerSpec, calendar: WorkDays | None, row: Row, now: int
 async def reschedule_by_calendar(connection: Connection, calendar: WorkDays) -> None:
     query = "select * from anabranch.triggers where calendar = $1 order by id for no key update"
     triggers = [read_trigger(row) for row in await connection.fetch(query, calendar.name)]
-    now: int = await connection.fetchval("select anabranch.clock()")
+    now = await read_clock(connection)
     if moves := [(each.id, next_moment(each.spec, calendar, each.row, now)) for each in triggers if each.spec.timing]:
         await connection.execute(_MOVE, *transpose(moves))
     query = "update anabranch.triggers set due = 0 where calendar = $1 and type = 'queue' and due is not null"

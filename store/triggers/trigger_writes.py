@@ -13,7 +13,7 @@ from ...schemas.jobs.parameters import check_params
 from ...schemas.registry.models import Flow
 from ...schemas.triggers.models import POLLED_TYPES, WATCHERS, JobTrigger, Trigger, TriggerSpec, Watcher
 from ...schemas.values.stored import write_stored
-from ..database import Connection, Database, Row
+from ..database import Connection, Database, Row, read_clock
 from ..queues import queues
 from . import firings, job_triggers
 from .trigger_reads import describe, lock_managed, targets_of
@@ -97,7 +97,7 @@ async def delete(database: Database, caller: Caller, name: str) -> None:
 
 
 async def _save(connection: Connection, known: Stored, spec: TriggerSpec, calendar: WorkDays | None) -> Trigger:
-    now: int = await connection.fetchval("select anabranch.clock()")
+    now = await read_clock(connection)
     if not spec.enabled:
         await firings.drop_waiting(connection, known, "the trigger was disabled")
     next_at = next_moment(spec, calendar, known.row, now)
