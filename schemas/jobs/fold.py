@@ -229,12 +229,13 @@ class _Fold:
             source.outcome = outcome._replace(children=max(outcome.children, checkpointed), detail=detail)
 
     def _report_leaf(self, report: LeafReport) -> None:
-        self._source(report.place)
+        source = self._source(report.place)
         leaf = self._leaf(report.place, report.id)
         self._offer(leaf, report.outcome, report.at, report.started, report.by)
-        if leaf.awaits_redelivery and self.forest.sources[leaf.parent].held:
+        if leaf.awaits_redelivery and (source.held or source.deleted or leaf.deleted):
             # It had ended before the abort, and its message came a second time. A repeat of an earlier message may have
             # undone it, which nobody knew when they resolved the abort, so it does not take that resolution.
+            # A deleted one is never sent again, so its tree would wait for ever.
             leaf.held = True
         if leaf.key is None:
             leaf.key = report.key

@@ -15,7 +15,7 @@ LISTS = {"tags", "off", "working"}
 """The query parameters that take several values."""
 
 
-def _refuse_repeats(request: Request) -> None:
+def refuse_repeats(request: Request) -> None:
     """FastAPI would take the last value, so `?status=error&status=aborted` would hide every error."""
     given: dict[str, str] = {}
     for name, value in request.query_params.multi_items():
@@ -38,7 +38,7 @@ class JsonRoute(APIRoute):
 
         async def handle_parsed(request: Request) -> Response:
             request = _ParsedRequest(request.scope, request.receive)
-            _refuse_repeats(request)
+            refuse_repeats(request)
             return await handle(request)
 
         async def handle_named(request: Request) -> Response:

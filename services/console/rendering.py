@@ -21,6 +21,7 @@ from pydantic_core import from_json
 from ...schemas.access import Action, Caller
 from ...schemas.errors import AnabranchError
 from ...schemas.values.encoding import encode, to_time
+from ..api.bodies import refuse_repeats
 from ..api.conditions import etag
 from ..api.middleware import csrf_token
 from ..api.prefix import prefix_of
@@ -41,6 +42,7 @@ class _PageRoute(APIRoute):
 
         async def handle_as_page(request: Request) -> Response:
             try:
+                refuse_repeats(request)
                 return await (export(request, handle) if "export" in request.query_params else handle(request))
             except (AnabranchError, RequestValidationError, ValidationError) as error:
                 cause = RequestValidationError(error.errors()) if isinstance(error, ValidationError) else error

@@ -162,9 +162,35 @@ async def test_a_done_message_whose_repeat_is_dropped_is_no_longer_done_even_if_
     assert streets() == ["old", "new", "old", "new"]
 
 
-@pytest.mark.parametrize("path", ["jobs", "jobs/count", "changes"])
+async def test_a_dropped_repeat_below_a_source_that_had_ended_is_sent_again_unless_it_is_deleted(bare):
+    await bare.start("api", "rollup", "dispatcher", worker="resuming")
+    client, jobs = bare.client, {}
+    for deleted in "nothing", "source", "receiver":
+        jobs[deleted] = job = (await client.start("outside", external=True)).id
+        await client.publish(job, "s", "addresses", [{"key": deleted, "data": {}}])
+        closed = {"type": "source.closed", "root": job, "source": "s", "channel": "addresses", "messages": 1}
+        await client.report([closed | {"status": "done"}])
+        await until(lambda job=job: bare.jobs(root_id=job, kind="source", status="done"))
+    await bare.stop("worker")
+    KafkaTeam(bare).uncommit("directory", "addresses")
+    for deleted, job in jobs.items():
+        await client.abort(job)
+        if deleted != "nothing":
+            [subjob] = await bare.jobs(root_id=job, kind=deleted)
+            await client.delete(subjob.id)
+        await client.resolve(job, "the rest was entered by hand")
+
+    await bare.start(worker="resuming")
+    await until(lambda: len(bare.ledger(jobs["nothing"])) == 2)
+    for job in jobs["source"], jobs["receiver"]:
+        await bare.job_when(job, lambda job: job.status == "aborted")
+        await client.resolve(job, "so was this")
+        assert ((await client.job(job)).status, len(bare.ledger(job))) == ("skipped", 1)
+
+
+@pytest.mark.parametrize("path", ["jobs", "jobs/count", "changes", "/jobs"])
 async def test_a_filter_with_several_values_is_refused_where_only_the_last_would_count(system, path):
-    status, body = await system.call("GET", f"{path}?flow=one&flow=other")
+    status, body = await system.call("GET", f"{path}?flow=one&flow=other", headers={"Accept": "application/json"})
     assert (status, "'flow' takes one value" in str(body)) == (422, True)
 
 
