@@ -3,12 +3,14 @@
 import functools
 import inspect
 import sys
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Annotated, Any, BinaryIO, TypeVar
 
 import typer
+from typer.core import TyperCommand
 
 from ...schemas.errors import InvalidError, NotFoundError
 
@@ -22,11 +24,21 @@ Text = Annotated[str | None, typer.Option()]
 _opened = ContextVar[list["Client"]]("opened")
 
 
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Typer would take an option's last value, so `--status error --status aborted` would hide every error."""
+        _, _, given = self.make_parser(ctx).parse_args(args=list(args))
+        for option in given:
+            if given.count(option) > 1 and not (option.multiple or getattr(option, "is_flag", False)):
+                ctx.fail(f"{option.opts[0]} takes one value, and was given several.")
+        return super().parse_args(ctx, args)
+
+
 class Commands(typer.Typer):
     """Its commands may be async. Each of those runs in an event loop of its own, and can call `api`."""
 
     def command(self, *arguments: Any, **options: Any) -> Callable[[Any], Any]:
-        register = super().command(*arguments, **options)
+        register = super().command(*arguments, cls=_Command, **options)
         return lambda command: register(_in_own_loop(command) if inspect.iscoroutinefunction(command) else command)
 
 
@@ -150,7 +162,14 @@ def parse_json(text: str, option: str) -> Any:
 Settings = Annotated[list[str], typer.Argument(help="Each `key=text`, or `key:=JSON`.")]
 
 
-def parse_settings(settings: Iterable[str]) -> dict[str, Any]:
+def refuse_repeated_keys(settings: Iterable[str]) -> None:
+    for key, count in Counter(each.partition("=")[0].removesuffix(":") for each in set(settings)).items():
+        if count > 1:
+            raise typer.BadParameter(f"{key!r} takes one value, and was given several: write a list as `key:=JSON`")
+
+
+def parse_settings(settings: Sequence[str]) -> dict[str, Any]:
+    refuse_repeated_keys(settings)
     parsed: dict[str, Any] = {}
     for setting in settings:
         key, equals, value = setting.partition("=")
