@@ -288,8 +288,8 @@ class BlockingClient:
         """
         ...
 
-    def retry(self, job_id: str, *, force: bool=False, rerun: bool=False, failed_only: bool=False, data: Any=..., text: str | None=None) -> Retried:
-        """Runs again whatever has failed in the job and below it. It is never repeated.
+    def retry(self, job_id: str, *, force: bool=False, rerun: bool=False, failed_only: bool=False, data: Any=..., text: str | None=None, idempotency_key: str | None=None) -> Retried:
+        """Runs again whatever has failed in the job and below it. It is repeated only with an `idempotency_key`.
 
         `rerun` runs the job's own code again even if it did not fail. A receiver subjob can be given a mended payload:
         JSON as `data`, or anything else as `text`. With `failed_only`, it raises `PreconditionFailedError` if the job
@@ -326,8 +326,8 @@ class BlockingClient:
         """
         ...
 
-    def bulk(self, action: Literal['retry', 'resolve', 'abort', 'delete', 'priority'], **request: Unpack[BulkOptions]) -> BulkResult:
-        """Applies one action to many jobs. It is never repeated.
+    def bulk(self, action: Literal['retry', 'resolve', 'abort', 'delete', 'priority'], *, idempotency_key: str | None=None, **request: Unpack[BulkOptions]) -> BulkResult:
+        """Applies one action to many jobs. It is repeated only with an `idempotency_key`.
 
         Give `ids`, or a `filter` with the `count` that `count_jobs` showed. If more jobs match by now, it raises
         `CountChangedError` and changes nothing.
@@ -444,11 +444,11 @@ class BlockingClient:
         """
         ...
 
-    def change_tasks(self, pipeline: str, action: Literal['retry', 'skip', 'delete'], **request: Unpack[TaskActionOptions]) -> BulkResult:
+    def change_tasks(self, pipeline: str, action: Literal['retry', 'skip', 'delete'], *, idempotency_key: str | None=None, **request: Unpack[TaskActionOptions]) -> BulkResult:
         """Retries, skips or deletes the tasks that `ids` or a `filter` selects.
 
-        A retry may name the `step` to go on at. It is never repeated. Raises `PipelineNotFoundError` if there is no
-        such pipeline.
+        A retry may name the `step` to go on at. It is repeated only with an `idempotency_key`. Raises
+        `PipelineNotFoundError` if there is no such pipeline.
         """
         ...
 
@@ -700,8 +700,8 @@ class BlockingClient:
         """
         ...
 
-    def change_resources(self, queue: str, action: Literal['new', 'processed', 'error', 'priority', 'delete'], resources: Iterable[Resource | str], *, priority: int | None=None) -> ChangedResources:
-        """Gives resources a status or a priority, or deletes them. It is never repeated.
+    def change_resources(self, queue: str, action: Literal['new', 'processed', 'error', 'priority', 'delete'], resources: Iterable[Resource | str], *, priority: int | None=None, idempotency_key: str | None=None) -> ChangedResources:
+        """Gives resources a status or a priority, or deletes them. It is repeated only with an `idempotency_key`.
 
         It leaves out one that is write-locked, and a `Resource` that has changed since it was read. Raises
         `QueueNotFoundError` if there is no such queue.

@@ -149,8 +149,9 @@ class JobCalls(Transport):
         failed_only: bool = False,
         data: Any = _UNCHANGED,
         text: str | None = None,
+        idempotency_key: str | None = None,
     ) -> Retried:
-        """Runs again whatever has failed in the job and below it. It is never repeated.
+        """Runs again whatever has failed in the job and below it. It is repeated only with an `idempotency_key`.
 
         `rerun` runs the job's own code again even if it did not fail. A receiver subjob can be given a mended payload:
         JSON as `data`, or anything else as `text`. With `failed_only`, it raises `PreconditionFailedError` if the job
@@ -162,7 +163,7 @@ class JobCalls(Transport):
         """
         body = {"force": force, "rerun": rerun, "failed_only": failed_only, "text": text}
         body |= {} if data is _UNCHANGED else {"data": data}
-        return await self._ask(Retried, "POST", "jobs", job_id, "retry", body=body)
+        return await self._ask(Retried, "POST", "jobs", job_id, "retry", body=body, idempotency_key=idempotency_key)
 
     async def resolve(self, job_id: str, comment: str) -> Resolved:
         """Makes the failures of the job and of all below it `skipped`, so that they stop counting.
@@ -190,14 +191,19 @@ class JobCalls(Transport):
         await self._call("DELETE", "jobs", job_id)
 
     async def bulk(
-        self, action: Literal["retry", "resolve", "abort", "delete", "priority"], **request: Unpack[BulkOptions]
+        self,
+        action: Literal["retry", "resolve", "abort", "delete", "priority"],
+        *,
+        idempotency_key: str | None = None,
+        **request: Unpack[BulkOptions],
     ) -> BulkResult:
-        """Applies one action to many jobs. It is never repeated.
+        """Applies one action to many jobs. It is repeated only with an `idempotency_key`.
 
         Give `ids`, or a `filter` with the `count` that `count_jobs` showed. If more jobs match by now, it raises
         `CountChangedError` and changes nothing.
         """
-        return await self._ask(BulkResult, "POST", "jobs", "bulk", body={"action": action, **request})
+        body = {"action": action, **request}
+        return await self._ask(BulkResult, "POST", "jobs", "bulk", body=body, idempotency_key=idempotency_key)
 
     async def replay(
         self,

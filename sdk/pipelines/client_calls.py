@@ -114,15 +114,22 @@ class PipelineCalls(Transport):
         return await self._all(BlockedKey, "pipelines", pipeline, "blocked")
 
     async def change_tasks(
-        self, pipeline: str, action: Literal["retry", "skip", "delete"], **request: Unpack[TaskActionOptions]
+        self,
+        pipeline: str,
+        action: Literal["retry", "skip", "delete"],
+        *,
+        idempotency_key: str | None = None,
+        **request: Unpack[TaskActionOptions],
     ) -> BulkResult:
         """Retries, skips or deletes the tasks that `ids` or a `filter` selects.
 
-        A retry may name the `step` to go on at. It is never repeated. Raises `PipelineNotFoundError` if there is no
-        such pipeline.
+        A retry may name the `step` to go on at. It is repeated only with an `idempotency_key`. Raises
+        `PipelineNotFoundError` if there is no such pipeline.
         """
         body = {"action": action, **request}
-        return await self._ask(BulkResult, "POST", "pipelines", pipeline, "tasks", "bulk", body=body)
+        return await self._ask(
+            BulkResult, "POST", "pipelines", pipeline, "tasks", "bulk", body=body, idempotency_key=idempotency_key
+        )
 
     async def run_pipeline(self, name: str) -> str | None:
         """Makes a pipeline work until no task can go on, even if it is manual or disabled.

@@ -142,15 +142,18 @@ class QueueCalls(LeaseCalls):
         resources: Iterable[Resource | str],
         *,
         priority: int | None = None,
+        idempotency_key: str | None = None,
     ) -> ChangedResources:
-        """Gives resources a status or a priority, or deletes them. It is never repeated.
+        """Gives resources a status or a priority, or deletes them. It is repeated only with an `idempotency_key`.
 
         It leaves out one that is write-locked, and a `Resource` that has changed since it was read. Raises
         `QueueNotFoundError` if there is no such queue.
         """
         chosen = [{"id": each} if isinstance(each, str) else {"id": each.id, "etag": each.etag} for each in resources]
         body = {"action": action, "resources": chosen, "priority": priority}
-        return await self._ask(ChangedResources, "POST", "queues", queue, "resources", "bulk", body=body)
+        return await self._ask(
+            ChangedResources, "POST", "queues", queue, "resources", "bulk", body=body, idempotency_key=idempotency_key
+        )
 
     async def resource_history(self, queue: str, resource_id: str) -> list[ResourceEvent]:
         """Returns who took or edited a resource, and what followed. It fails as `resource` does."""

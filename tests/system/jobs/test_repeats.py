@@ -7,6 +7,8 @@ from support.queues import counts, new_queue
 from support.system import PATIENCE, until
 from support.targets import Target, unique
 
+from anabranch.schemas.errors import KeyReusedError
+
 
 def sender(system, path, body=None):
     key = unique("repeat")
@@ -64,6 +66,22 @@ async def test_a_task_that_fails_again_is_retried_once(system, client, steps_wor
         assert (await send())[1]["changed"] == 1
     assert [each.event for each in (await until(failed)).history].count("retried") == 1
     await system.call("POST", "pipelines/lenient/tasks/bulk", json={"action": "delete", "ids": [name]})
+
+
+async def test_the_client_sends_the_key_of_each_of_these_calls(system, client, steps_worker):
+    job, queue = await system.run("publish", messages=[]), await new_queue(client, 1)
+    [resource] = [each.id async for each in client.resources(queue)]
+    key = {"idempotency_key": unique("repeat")}
+    for call in (
+        lambda n: client.retry(job.id, rerun=True, force=n == 1, **key),
+        lambda n: client.bulk("priority", ids=[job.id], priority=n, **key),
+        lambda n: client.change_resources(queue, "priority", [resource], priority=n, **key),
+        lambda n: client.change_tasks("lenient", "skip", ids=[f"absent-{n}"], **key),
+    ):
+        await call(1)
+        with pytest.raises(KeyReusedError):
+            await call(2)
+    await client.wait(job.id, PATIENCE)
 
 
 async def test_an_alerts_test_is_sent_until_it_is_taken_and_then_no_more(system, client):
