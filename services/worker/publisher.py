@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Awaitable, Collection, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Self
 
 from ...schemas.backoff import backoff
@@ -34,6 +34,7 @@ class KafkaPublisher:
     def __init__(self, cluster: Cluster, database: Database, clock: Clock, departments: Collection[str] = ()) -> None:
         """With `departments`, sources open only on the channels that an app of those may use."""
         self.loop, self.cluster, self.database, self.clock = asyncio.get_running_loop(), cluster, database, clock
+        self.progress, self.formats = ReadProgress(cluster, database), Formats(cluster.settings)
         # Two producers, so that a channel in trouble does not hold back every other one's outcomes.
         self._data, self._events = Producer(cluster), Producer(cluster)
         self._reporter = Reporter(cluster, self._events)
@@ -51,14 +52,6 @@ class KafkaPublisher:
         clock = Clock()
         await clock.set(platform.database)
         return cls(platform.cluster, platform.database, clock, departments)
-
-    @cached_property
-    def progress(self) -> ReadProgress:
-        return ReadProgress(self.cluster, self.database)
-
-    @cached_property
-    def formats(self) -> Formats:
-        return Formats(self.cluster.settings)
 
     def now(self) -> int:
         return self.clock.now()

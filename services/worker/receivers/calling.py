@@ -32,30 +32,25 @@ class Handling(NamedTuple):
     def call(self, deliveries: list[Delivery]) -> Awaitable[Any]:
         return call_receiver(self.handler, self._message(deliveries[0]))
 
-    async def call_batch(self, deliveries: list[Delivery]) -> list[Any]:
-        results: list[Any] = [None] * len(deliveries)
-        valid: dict[int, Message] = {}
-        for index, delivery in enumerate(deliveries):
-            try:
-                valid[index] = self._message(delivery)
-            except Exception as error:  # A model's own validator may raise anything.
-                results[index] = error
-        return await self._call_valid(valid, results)
-
     async def call_decoded(self, formats: Formats, written: Format, deliveries: list[Delivery]) -> Any:
-        """`call` or `call_batch`, on a channel whose format is not JSON."""
-        if self.batch_size is None:
-            return await call_receiver(self.handler, await self._decoded(formats, written, deliveries[0]))
+        """`call`, on a channel whose format is not JSON."""
+        return await call_receiver(self.handler, await self._decoded(formats, written, deliveries[0]))
+
+    async def call_batch(self, formats: Formats, written: Format, deliveries: list[Delivery]) -> list[Any]:
+        """A message that cannot be read fails alone, and the handler gets the others."""
         results: list[Any] = [None] * len(deliveries)
         valid: dict[int, Message] = {}
-        for index, delivery in enumerate(deliveries):
+        for index, each in enumerate(deliveries):
             try:
-                valid[index] = await self._decoded(formats, written, delivery)
-            except Unavailable:
-                raise
-            except Exception as error:
+                valid[index] = self._message(each) if written == "json" else await self._decoded(formats, written, each)
+            except Exception as error:  # A model's own validator may raise anything.
+                if isinstance(error, Unavailable) and written != "json":  # The schema registry may be down.
+                    raise
                 results[index] = error
-        return await self._call_valid(valid, results)
+        if valid:
+            for index, result in zip(valid, await call_batch_receiver(self.handler, list(valid.values())), strict=True):
+                results[index] = result
+        return results
 
     async def _decoded(self, formats: Formats, written: Format, delivery: Delivery) -> Message:
         if self.parse is unparsed:
@@ -69,9 +64,3 @@ class Handling(NamedTuple):
             raise PermanentError(f"invalid payload: {format_validation_error(error)}") from None
         except InvalidError as error:
             raise PermanentError(f"invalid payload: {error}") from None
-
-    async def _call_valid(self, valid: dict[int, Message], results: list[Any]) -> list[Any]:
-        if valid:
-            for index, result in zip(valid, await call_batch_receiver(self.handler, list(valid.values())), strict=True):
-                results[index] = result
-        return results

@@ -220,9 +220,10 @@ class ReceiverRunner:
         }
 
     def _call(self, deliveries: list[Delivery]) -> Awaitable[Any]:
-        if self._registration.format != "json":
-            return self._handling.call_decoded(self._publisher.formats, self._registration.format, deliveries)
-        return self._handling.call_batch(deliveries) if self._handling.batch_size else self._handling.call(deliveries)
+        handling, formats, written = self._handling, self._publisher.formats, self._registration.format
+        if handling.batch_size:
+            return handling.call_batch(formats, written, deliveries)
+        return handling.call(deliveries) if written == "json" else handling.call_decoded(formats, written, deliveries)
 
     async def _drain(self, seconds: float) -> None:
         executor, self._executor = self._executor, None

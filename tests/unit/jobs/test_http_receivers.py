@@ -57,7 +57,7 @@ async def test_a_batch_goes_by_the_status_and_not_by_the_body(calls, status):
     async with Target(lambda _, body: web.Response(status=status, body=body)) as echo:
         known = SimpleNamespace(spec=ReceiverSpec(channel="c", url=echo.url, batch_size=2), format="json")
         if status == 200:
-            assert await handling(calls, known).call_batch(batch) == [None, None]
+            assert await handling(calls, known).call_batch(None, "json", batch) == [None, None]
         else:
             with pytest.raises(http_calls.CallError, match="207 counts as a failure"):
-                await handling(calls, known).call_batch(batch)
+                await handling(calls, known).call_batch(None, "json", batch)
