@@ -11,7 +11,7 @@ from ...schemas.values.encoding import format_error
 from ...store.database import Row
 from ...store.triggers import polled_triggers
 from ...store.triggers.trigger_rows import read_trigger
-from ...streams.background.supervisor import retry_forever
+from ...streams.background.supervisor import cancel_all, retry_forever
 from ..platform import Platform
 from .sources import SOURCES
 
@@ -33,9 +33,7 @@ class Watching:
             self._tasks[key] = asyncio.create_task(self._keep_watching(*key))
 
     async def stop(self) -> None:
-        for task in self._tasks.values():
-            task.cancel()
-        await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+        await cancel_all(self._tasks.values())
         with suppress(UnreachableError):
             await polled_triggers.release(self._database, self._holder)
 

@@ -10,7 +10,7 @@ from ...store import outbox
 from ...store.database import Database
 from ..admin.positions import Positions
 from ..background import watchdog
-from ..background.supervisor import retry_forever
+from ..background.supervisor import cancel_all, retry_forever
 from ..cluster import Cluster
 from ..producer import Producer
 
@@ -47,10 +47,8 @@ class Relay:
                         tasks[topic] = asyncio.create_task(relaying, name=f"the relay to {topic}")
                 await asyncio.sleep(_POLL_SECONDS)
         finally:
-            for task in tasks.values():
-                task.cancel()
             self._producer.close()
-            await asyncio.gather(*tasks.values(), return_exceptions=True)
+            await cancel_all(tasks.values())
 
     async def _relay(self, topic: str) -> None:
         while await (self._send_shards() if topic == outbox.CHANGES else self._send_records(topic)):
