@@ -9,7 +9,6 @@ import asyncio
 from dataclasses import dataclass
 
 from ...schemas.jobs.tree import SourceNode
-from ...store.jobs import apply_events
 from ...store.kafka import lost_records
 from ...store.kafka.lost_records import ROLLUP, Gap
 from ...store.maintenance import orphaned_subjobs
@@ -52,8 +51,8 @@ class Losses:
         ids = await self._progress.record_topics(topics)
         # The starts first. Read after a reader's offsets, they could have overtaken those with nothing lost.
         firsts = await asyncio.to_thread(self._positions.firsts, topics)
-        folded = await self._progress.rollup_offsets()
-        found = [Gap(ROLLUP, *at, first) for at, first in firsts.items() if self._lost_events(at, first, folded)]
+        events = {at: first for at, first in firsts.items() if at[0] == self._events}
+        found = lost_records.dropped_events(events, await self._progress.rollup_offsets())
         # Kafka drops records only as the start of a log moves.
         moved = firsts.items() - (self._firsts if ids == self._ids else {}).items()
         for name, reader in readers.items():
@@ -68,9 +67,6 @@ class Losses:
                 await self._inquire_into_events(noticed)
             elif name in readers:
                 await self._inquire(readers[name], noticed)
-
-    def _lost_events(self, at: tuple[str, int], first: int, folded: Offsets) -> bool:
-        return at[0] == self._events and apply_events.is_gap(folded.get(at, 0), first)
 
     async def _inquire_into_events(self, noticed: int) -> None:
         inquiry = self._inquiries.setdefault(ROLLUP, _Inquiry(noticed, [], {}))

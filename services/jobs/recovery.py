@@ -9,7 +9,6 @@ from pydantic_core import from_json
 
 from ...schemas.jobs.ids import JobId
 from ...schemas.jobs.recovery import PublishedTree, Recovery
-from ...schemas.kafka.events import parse_events
 from ...schemas.settings import Settings
 from ...schemas.triggers.models import FiringEvent
 from ...store.database import Database, connect_as
@@ -49,20 +48,13 @@ async def _fold_events(cluster: Cluster, database: Database, done: Recovery) -> 
     stored = await apply_events.read_offsets(database, topic)
     firsts = await asyncio.to_thread(Positions(cluster).firsts, [topic])
     starts = {at: stored.get(at[1], 0) for at in firsts}
-    if lost := [
-        lost_records.Gap(lost_records.ROLLUP, *at, first)
-        for at, first in firsts.items()
-        if apply_events.is_gap(starts[at], first)
-    ]:
+    if lost := lost_records.dropped_events(firsts, starts):
         await lost_records.note(database, lost)
         done.losses.append("Kafka no longer has all events since the backup: trees that wait for them will be error")
     records: Iterator[Any] = read_from(cluster, starts)
     while portion := await asyncio.to_thread(list[Any], islice(records, _RECORDS_AT_ONCE)):
         batch = [
-            apply_events.EventRecord(
-                *(each.partition(), each.offset(), 0, each.timestamp()[1] * 1000, content_of(each)),
-                *parse_events(each.value()),
-            )
+            apply_events.EventRecord(each.partition(), each.offset(), 0, each.timestamp()[1] * 1000, content_of(each))
             for each in portion
         ]
         await apply_events.apply_batch(database, topic, batch)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...schemas.jobs.fold import Forest
 from ...schemas.jobs.ids import RootRef, parse_root
 from ...schemas.jobs.reports import Report, to_report
-from ...schemas.kafka.events import Event, LogBatch, LogLine
+from ...schemas.kafka.events import Event, LogBatch, LogLine, parse_events
 from ...schemas.kafka.records import Content, Rejection
 from ..database import KEPT_PLANS, Connection, Database
 from ..kafka import message_copies
@@ -40,8 +40,10 @@ class EventRecord(NamedTuple):
     """Kafka holds nothing to read between this offset and the record's own."""
     timestamp: int
     content: Content
-    events: list[Event]
-    problems: list[str]
+
+
+_Parsed = tuple[EventRecord, list[Event], list[str]]
+"""With the events that it holds, and what is wrong with those that could not be read."""
 
 
 async def read_offsets(database: Database, topic: str) -> dict[int, int]:
@@ -58,10 +60,11 @@ async def apply_batch(database: Database, topic: str, records: Sequence[EventRec
 
     Passing one over would, so a batch that does not follow on from the stored offsets is refused: False.
     """
+    parsed = [(record, *parse_events(record.content.value)) for record in records]
     try:
         async with database.transaction(KEPT_PLANS) as connection:
-            forest = await trees.lock(connection, {parse_root(e.root).id for each in records for e in each.events})
-            reports, lines, rejections = await _admit(connection, forest, topic, records)
+            forest = await trees.lock(connection, {parse_root(e.root).id for _, events, _ in parsed for e in events})
+            reports, lines, rejections = await _admit(connection, forest, topic, parsed)
             await logs.add_lines(connection, [each for each in lines if isinstance(each, LogLine)])
             folded, writes = await trees.prepare(connection, forest, reports)
             writes += logs.block_writes([each for each in lines if isinstance(each, LogBatch)])
@@ -88,12 +91,12 @@ async def _write_with_offsets(
 
 
 async def _admit(
-    connection: Connection, forest: Forest, topic: str, records: Sequence[EventRecord]
+    connection: Connection, forest: Forest, topic: str, parsed: Sequence[_Parsed]
 ) -> tuple[list[Report], list[LogLine | LogBatch], list[Rejection]]:
     unnamed = {
         event.channel
-        for record in records
-        for event in record.events
+        for _, events, _ in parsed
+        for event in events
         if event.type == "source.closed" or event.type == "source.checkpoint"
         if event.receivers is None
     }
@@ -104,9 +107,9 @@ async def _admit(
 
     reports, lines, rejections = list[Report](), list[LogLine | LogBatch](), list[Rejection]()
     treeless: list[Event] = []
-    for record in records:
+    for record, events, unreadable in parsed:
         unknown: set[str] = set()
-        for index, event in enumerate(record.events):
+        for index, event in enumerate(events):
             ref = parse_root(event.root)
             # Only the platform creates roots, and only it begins their runs.
             if not (root := forest.roots.get(ref.id)) or ref.run > root.generation:
@@ -120,7 +123,7 @@ async def _admit(
                 lines.append(event)
             else:
                 reports.append(to_report(event, record.timestamp, default_receivers))
-        if problems := record.problems[:10] + [f"unknown root {root!r}" for root in sorted(unknown)[:10]]:
+        if problems := unreadable[:10] + [f"unknown root {root!r}" for root in sorted(unknown)[:10]]:
             rejections.append(Rejection(topic, record.partition, record.offset, record.content, "; ".join(problems)))
     await removed_messages.note_late(connection, treeless)
     return reports, lines, rejections

@@ -1,12 +1,13 @@
 """Records that their reader never got, and the trees that would wait for them for ever."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from ...schemas.jobs.operator_actions import amend
 from ...schemas.jobs.tree import SourceNode
 from ..database import Database
 from ..jobs import trees
+from ..jobs.apply_events import is_gap
 from ..jobs.job_rows import read_source
 from ..maintenance.orphaned_subjobs import AWAITS
 from ..sql import transpose
@@ -39,6 +40,11 @@ _SUSPECTS = f"""
     limit 10000
 """
 _OPEN_TREES = "select root from anabranch.main_jobs where status = 'running' and created <= $1 limit 1000"
+
+
+def dropped_events(firsts: Mapping[tuple[str, int], int], folded: Mapping[tuple[str, int], int]) -> list[Gap]:
+    """The partitions that now begin beyond the rollup's offset. `firsts` must be of the events topic alone."""
+    return [Gap(ROLLUP, *at, first) for at, first in firsts.items() if is_gap(folded.get(at, 0), first)]
 
 
 async def note(database: Database, gaps: Sequence[Gap]) -> None:

@@ -23,7 +23,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import faust
 from aiokafka.abc import AbstractTokenProvider
@@ -34,19 +34,10 @@ from faust.types import TP
 
 from ...schemas.kafka.records import Content
 from ...schemas.settings import Settings
+from ...store.jobs.apply_events import EventRecord
 from ..cluster import Cluster
 from ..oauth import Tokens
 from ..security import kafka_tokens, tls_context, token_extensions
-
-
-class Fetched(NamedTuple):
-    partition: int
-    offset: int
-    follows: int
-    """Kafka holds nothing to read between this offset and the record's own."""
-    timestamp: int
-    content: Content
-
 
 Ack = Callable[[], object]
 
@@ -96,14 +87,14 @@ class _Thread(driver.AIOKafkaConsumerThread):
                 count, size = count + len(records), size + sum(len(each.value or b"") for each in records)
         return {where: [replace(each[-1], value=self._read(each))] for where, each in fetched.items()}
 
-    def _read(self, records: list[Any]) -> list[Fetched]:
+    def _read(self, records: list[Any]) -> list[EventRecord]:
         """Notes the gaps that Kafka itself leaves: transaction markers, and aborted and expired records."""
-        partition, fetched = records[0].partition, list[Fetched]()
+        partition, fetched = records[0].partition, list[EventRecord]()
         position: int = self.positions.get(partition, int(records[0].offset))
         for record in records:
             content = Content(key=record.key, value=record.value, headers=record.headers or [])
             timestamp = min(max((record.timestamp or 0) * 1000, 0), 2**57 - 1)
-            fetched.append(Fetched(partition, record.offset, min(position, record.offset), timestamp, content))
+            fetched.append(EventRecord(partition, record.offset, min(position, record.offset), timestamp, content))
             position = record.offset + 1
         if partition in self.positions:
             self.positions[partition] = position
@@ -164,7 +155,7 @@ async def run_stream(
     cluster: Cluster,
     folder: str,
     read_offsets: Callable[[], Awaitable[dict[int, int]]],
-    deliver: Callable[[list[Fetched], Ack], Awaitable[None]],
+    deliver: Callable[[list[EventRecord], Ack], Awaitable[None]],
 ) -> None:
     """Hands every record of the events topic to `deliver`, until Faust stops."""
     session = cluster.settings.session_seconds

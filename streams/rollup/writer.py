@@ -7,7 +7,6 @@ import time
 from functools import partial
 
 from ...schemas.errors import UnreachableError
-from ...schemas.kafka.events import parse_events
 from ...store.database import Database
 from ...store.jobs import apply_events
 from ...store.kafka import lost_records
@@ -17,7 +16,7 @@ from ..background.metrics import ROLLUP_DELAY
 from ..background.supervisor import retry_forever
 from ..cluster import Cluster
 from ..consuming.progress import ReadProgress
-from .faust_driver import Ack, Fetched, run_stream
+from .faust_driver import Ack, run_stream
 
 _BATCH_BYTES = 1_000_000
 _BATCH_RECORDS = 2000
@@ -33,8 +32,8 @@ class Rollup:
 
     async def run(self) -> None:
         """Runs until something fails. Another call goes on from the offsets in PostgreSQL."""
-        self._waiting: list[Fetched] = []
-        self._writing: list[Fetched] = []
+        self._waiting: list[apply_events.EventRecord] = []
+        self._writing: list[apply_events.EventRecord] = []
         self._acks: list[Ack] = []
         self._bytes = 0
         self._arrived, self._room = asyncio.Event(), asyncio.Event()
@@ -72,7 +71,7 @@ class Rollup:
             "reading the offsets", partial(apply_events.read_offsets, self._database, self._topic)
         )
 
-    async def _enqueue(self, records: list[Fetched], ack: Ack) -> None:
+    async def _enqueue(self, records: list[apply_events.EventRecord], ack: Ack) -> None:
         while self._bytes >= _BATCH_BYTES or len(self._waiting) >= _BATCH_RECORDS:
             self._room.clear()
             await self._room.wait()
@@ -81,7 +80,7 @@ class Rollup:
         self._bytes += sum(len(record.content.value or b"") for record in records)
         self._arrived.set()
 
-    async def _note_gaps(self, skips: list[Fetched]) -> None:
+    async def _note_gaps(self, skips: list[apply_events.EventRecord]) -> None:
         """Before the offsets move on and hide them. A skip may also be no more than an aborted transaction."""
         firsts = await asyncio.to_thread(self._positions.firsts, [self._topic])
         dropped = {
@@ -100,11 +99,10 @@ class Rollup:
             self._writing = batch
             self._arrived.clear()
             self._room.set()
-            records = [apply_events.EventRecord(*record, *parse_events(record.content.value)) for record in batch]
             if skips := [record for record in batch if apply_events.is_gap(record.follows, record.offset)]:
                 await retry_forever("looking for dropped events", partial(self._note_gaps, skips))
             if not await retry_forever(
-                "the rollup", partial(apply_events.apply_batch, self._database, self._topic, records)
+                "the rollup", partial(apply_events.apply_batch, self._database, self._topic, batch)
             ):
                 # Faust drops buffered records when the group rebalances, and a database can be restored.
                 raise RuntimeError("the stream is ahead of the offsets in PostgreSQL, and starts again from them")

@@ -14,8 +14,12 @@ from anabranch.schemas.kafka.events import parse_events
 from support.histories import recount
 
 
+def as_record(root, batch):
+    return json.dumps([e | {"root": str(RootRef(root, e["root"]))} for e in batch]).encode()
+
+
 def parse(root, batch):
-    events, problems = parse_events(json.dumps([e | {"root": str(RootRef(root, e["root"]))} for e in batch]).encode())
+    events, problems = parse_events(as_record(root, batch))
     assert problems == []
     return events
 

@@ -64,10 +64,9 @@ class Runs:
 
     async def report(self, root, kind, **fields):
         value = json.dumps({"type": kind, "root": root, "source": "s", **fields}).encode()
-        events, problems = parse_events(value)
-        assert problems == []
+        assert parse_events(value)[1] == []
         now, content = await self.database.now(), Content(key=None, value=value)
-        record = apply_events.EventRecord(0, self._offset, 0, now, content, events, [])
+        record = apply_events.EventRecord(0, self._offset, 0, now, content)
         assert await apply_events.apply_batch(self.database, "events", [record])
         self._offset += 1
 

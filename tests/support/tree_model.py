@@ -197,10 +197,9 @@ class World:
 
     async def fold(self, count):
         if batch := self.events[self.folded : self.folded + count]:
-            events, problems = parse_events(json.dumps(batch).encode())
-            now, nothing = await self.database.now(), Content(key=None, value=None)
-            record = apply_events.EventRecord(0, next(numbers), 0, now, nothing, events, problems)
-            assert not problems
+            content, now = Content(key=None, value=json.dumps(batch).encode()), await self.database.now()
+            assert not parse_events(content.value)[1]
+            record = apply_events.EventRecord(0, next(numbers), 0, now, content)
             assert await apply_events.apply_batch(self.database, "events", [record])
             self.folded += len(batch)
 

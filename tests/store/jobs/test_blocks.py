@@ -37,9 +37,8 @@ class Tree:
 
     async def report(self, *events):
         value = json.dumps([{"root": self.id, "source": "s", "receiver": "crm"} | each for each in events]).encode()
-        parsed, problems = parse_events(value)
-        assert problems == []
-        record = apply_events.EventRecord(0, next(offsets), 0, 0, Content(key=None, value=value), parsed, [])
+        assert parse_events(value)[1] == []
+        record = apply_events.EventRecord(0, next(offsets), 0, 0, Content(key=None, value=value))
         assert await apply_events.apply_batch(self.database, "events", [record])
 
     async def settle(self, seqs, status="done", **fields):

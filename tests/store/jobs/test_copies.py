@@ -12,7 +12,6 @@ from anabranch.schemas.errors import BusyError, KeyReusedError
 from anabranch.schemas.jobs.ids import JobId
 from anabranch.schemas.jobs.models import JobRequest
 from anabranch.schemas.jobs.tree import Outcome
-from anabranch.schemas.kafka.events import parse_events
 from anabranch.schemas.kafka.records import Content
 from anabranch.schemas.kafka.status_changes import unpack_changes
 from anabranch.schemas.registry.models import FlowSpec
@@ -56,7 +55,7 @@ async def two_trees(database):
     )
     ends = roots[0], roots[-1]
     value = json.dumps([{"root": str(JobId(root)), "source": "s"} | kind for root in ends for kind in kinds]).encode()
-    record = apply_events.EventRecord(0, 0, 0, 0, Content(key=None, value=value), *parse_events(value))
+    record = apply_events.EventRecord(0, 0, 0, 0, Content(key=None, value=value))
     assert await apply_events.apply_batch(database, "events", [record])
     return ends
 

@@ -6,7 +6,7 @@ from unittest.mock import patch
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.folding import Memory, expected, parse
+from support.folding import Memory, as_record, expected, parse
 from support.histories import deliveries, histories
 
 from anabranch.schemas.access import PLATFORM
@@ -44,7 +44,8 @@ async def check_in_database(database, events, batches):
                 forest = await trees.lock(connection, [root])
                 await retries.rerun_roots(connection, forest, [forest.roots[root]], "someone")
             runs += 1
-        record = apply_events.EventRecord(0, next(offsets), 0, 0, Content(key=None, value=None), parse(root, batch), [])
+        assert len(parse(root, batch)) == len(batch)
+        record = apply_events.EventRecord(0, next(offsets), 0, 0, Content(key=None, value=as_record(root, batch)))
         assert await apply_events.apply_batch(database, "events", [record])
         await earlier_runs.account_for(database, await earlier_runs.with_unheard_sources(database))
         await resolutions.end_review(database, (await read_roots(database, [root]))[root])
@@ -70,7 +71,7 @@ async def check_in_database(database, events, batches):
 
 async def test_a_batch_that_passes_over_a_record_is_refused(database):
     def record(offset, follows):
-        return apply_events.EventRecord(0, offset, follows, 0, Content(key=None, value=None), [], [])
+        return apply_events.EventRecord(0, offset, follows, 0, Content(key=None, value=b"[]"))
 
     assert await apply_events.apply_batch(database, "events", [record(0, 0), record(3, 1)])
     assert not await apply_events.apply_batch(database, "events", [record(5, 5)])

@@ -9,7 +9,6 @@ from anabranch.schemas.access import PLATFORM
 from anabranch.schemas.jobs.ids import JobId
 from anabranch.schemas.jobs.models import JobQuery, JobRequest
 from anabranch.schemas.jobs.trail import TrailQuery
-from anabranch.schemas.kafka.events import parse_events
 from anabranch.schemas.kafka.records import Content
 from anabranch.store.jobs import apply_events, listing, operator_actions, search_index
 from anabranch.store.jobs.create import Start, start_together
@@ -35,7 +34,7 @@ async def handle(database, root, seqs):
         {"type": "receiver.batch", "receiver": "crm", "done": [[n, str(n), next(positions), now, now] for n in seqs]},
     ]
     value = json.dumps([each | {"root": root, "source": "s"} for each in events]).encode()
-    record = apply_events.EventRecord(0, next(offsets), 0, now, Content(key=None, value=value), *parse_events(value))
+    record = apply_events.EventRecord(0, next(offsets), 0, now, Content(key=None, value=value))
     assert await apply_events.apply_batch(database, "events", [record])
     await search_index.index_sources(database)
     assert not await database.fetch("select from anabranch.sources where longest = $1", search_index.UNINDEXED)

@@ -8,7 +8,6 @@ import pytest
 from anabranch.schemas.access import PLATFORM
 from anabranch.schemas.jobs.models import JobRequest
 from anabranch.schemas.jobs.tree import Outcome
-from anabranch.schemas.kafka.events import parse_events
 from anabranch.schemas.kafka.records import Content
 from anabranch.schemas.registry.models import FlowSpec
 from anabranch.store.database import KEPT_PLANS, connect
@@ -26,9 +25,7 @@ async def run_trees(database, count):
     async def report(**event):
         value, at = json.dumps([event | {"root": str(each.root), "source": "s"} for each in claims]), next(offsets)
         content = Content(key=None, value=value.encode())
-        assert await apply_events.apply_batch(
-            database, "events", [apply_events.EventRecord(0, at, 0, 0, content, *parse_events(content.value))]
-        )
+        assert await apply_events.apply_batch(database, "events", [apply_events.EventRecord(0, at, 0, 0, content)])
 
     await start_together(database, [Start(JobRequest(flow="f"), PLATFORM)] * count, None)
     async with database.transaction(KEPT_PLANS) as connection:

@@ -12,7 +12,6 @@ from anabranch.schemas.jobs.ids import JobId, locate
 from anabranch.schemas.jobs.models import JobRequest
 from anabranch.schemas.jobs.replays import MAYBE_OVERTAKEN, REPLAY_SOURCE, ReplayPlan, ReplayRequest
 from anabranch.schemas.jobs.trail import TrailQuery
-from anabranch.schemas.kafka.events import parse_events
 from anabranch.schemas.kafka.records import Content
 from anabranch.schemas.registry.models import ReceiverSpec
 from anabranch.schemas.settings import Settings
@@ -50,7 +49,7 @@ async def publish(database, *keys, unread=0, ends=True, closes=True, deleted_fir
 
 async def apply(database, offset, events):
     value, now = json.dumps(events).encode(), await database.now()
-    record = apply_events.EventRecord(0, offset, 0, now, Content(key=None, value=value), *parse_events(value))
+    record = apply_events.EventRecord(0, offset, 0, now, Content(key=None, value=value))
     assert await apply_events.apply_batch(database, "events", [record])
 
 

@@ -105,7 +105,7 @@ async def test_outcomes_that_are_sent_twice_count_once_and_those_of_a_lost_lease
 
 
 async def test_a_rollup_that_was_frozen_cannot_put_an_offset_back(database):
-    records = [apply_events.EventRecord(0, n, n, 0, Content(key=None, value=b"[]"), [], []) for n in range(5)]
+    records = [apply_events.EventRecord(0, n, n, 0, Content(key=None, value=b"[]")) for n in range(5)]
     assert await apply_events.apply_batch(database, "events", records)
     assert await apply_events.apply_batch(database, "events", records[1:3])
     assert await apply_events.read_offsets(database, "events") == {0: 5}
