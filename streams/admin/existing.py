@@ -13,7 +13,7 @@ from ...schemas.topics.observing import GroupCommit, GroupView
 from ..cluster import TIMEOUT_SECONDS, Cluster
 from .group_listing import find_groups, is_empty
 from .group_members import Members, read_members
-from .positions import offsets_by_partition, wait_for_coordinator
+from .positions import ask_offsets, offsets_by_partition, wait_for_coordinator
 from .topics import admin_client
 
 _GROUPS_AT_ONCE = 8
@@ -78,14 +78,10 @@ class GroupWatch:
         """The first offset and the high watermark of each partition."""
         with self._cluster.asking():
             numbers = partitions_of(self._consumer, topic)
-            firsts, ends = (
-                offsets_by_partition(
-                    self._consumer.offsets_for_times([TopicPartition(topic, n, at) for n in numbers], TIMEOUT_SECONDS)
-                )
-                for at in (OFFSET_BEGINNING, OFFSET_END)
-            )
-        if min([*firsts.values(), *ends.values()], default=0) < 0:
-            raise self._cluster.unreachable("a partition's leader did not tell its offsets")
+        firsts, ends = (
+            ask_offsets(self._cluster, self._consumer, [TopicPartition(topic, n, at) for n in numbers], TIMEOUT_SECONDS)
+            for at in (OFFSET_BEGINNING, OFFSET_END)
+        )
         return {number: (firsts[topic, number], ends[topic, number]) for number in numbers}
 
     def exists(self, group: str) -> bool:

@@ -129,12 +129,16 @@ class Positions:
         return [TopicPartition(name, n, offset) for name in set(topics) & known.keys() for n in known[name].partitions]
 
     def _offsets(self, client: Any, topics: Iterable[str], which: int) -> Offsets:
-        with self._cluster.asking():
-            places = self._places(topics, which)
-            found = offsets_by_partition(client.offsets_for_times(places, self._seconds)) if places else {}
-        if min(found.values(), default=0) < 0:
-            raise self._cluster.unreachable("a partition's leader did not tell its offsets")
-        return found
+        return ask_offsets(self._cluster, client, self._places(topics, which), self._seconds)
+
+
+def ask_offsets(cluster: Cluster, consumer: Any, places: list[Any], seconds: float) -> Offsets:
+    """Each place has OFFSET_BEGINNING or OFFSET_END as its offset."""
+    with cluster.asking():
+        found = offsets_by_partition(consumer.offsets_for_times(places, seconds)) if places else {}
+    if min(found.values(), default=0) < 0:
+        raise cluster.unreachable("a partition's leader did not tell its offsets")
+    return found
 
 
 def wait_for_coordinator(ask: Callable[[], Answer], seconds: float) -> Answer:

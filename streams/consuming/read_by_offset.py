@@ -60,7 +60,7 @@ def find_messages(
         if key in wanted:
             keep(key, content, at)
 
-    with _reader(cluster) as consumer:
+    with lookup_consumer(cluster) as consumer:
         partitions = consumer.list_topics(topic, timeout=TIMEOUT_SECONDS).topics[topic].partitions
         for partition, first, last in _stretches(sorted(at for at in wanted.values() if at is not None)):
             if partition in partitions:
@@ -76,12 +76,12 @@ def find_messages(
 
 def read_from(cluster: Cluster, starts: Mapping[tuple[str, int], int]) -> Generator[Any]:
     """All that is kept of each partition, from the offset given to its end."""
-    with _reader(cluster) as consumer:
+    with lookup_consumer(cluster) as consumer:
         yield from _read(consumer, [TopicPartition(*at, offset) for at, offset in starts.items()])
 
 
 def read_since(cluster: Cluster, topic: str, time: int) -> Generator[Any]:
-    with _reader(cluster) as consumer:
+    with lookup_consumer(cluster) as consumer:
         yield from _read_since(consumer, topic, time)
 
 
@@ -92,7 +92,7 @@ def with_unread(cluster: Cluster, spans: Mapping[tuple[str, int], tuple[int, int
     """
     if not (starts := {at: first for at, (first, end) in spans.items() if first < end}):
         return set()
-    with _reader(cluster) as consumer:
+    with lookup_consumer(cluster) as consumer:
         return {at for at, record in _first_records(consumer, starts) if record.offset() < spans[at][1]}
 
 
@@ -100,7 +100,7 @@ def timestamps_at(cluster: Cluster, offsets: Mapping[tuple[str, int], int]) -> d
     """In seconds, of the first record from each offset on, whether or not its transaction has been committed."""
     if not offsets:
         return {}
-    with _reader(cluster, "read_uncommitted") as consumer:
+    with lookup_consumer(cluster, "read_uncommitted") as consumer:
         return {at: record.timestamp()[1] / 1000 for at, record in _first_records(consumer, offsets)}
 
 
@@ -115,7 +115,7 @@ def content_of(message: Any) -> Content:
 
 
 @contextmanager
-def _reader(cluster: Cluster, isolation: str = "read_committed") -> Generator[Any]:
+def lookup_consumer(cluster: Cluster, isolation: str = "read_committed") -> Generator[Any]:
     options = {"enable.partition.eof": True, "fetch.wait.max.ms": 10, "isolation.level": isolation}
     consumer = confluent_kafka.Consumer(cluster.consumer_config(cluster.name("lookup")) | options)
     with closing(consumer), cluster.asking():

@@ -4,12 +4,11 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
-import confluent_kafka
 from confluent_kafka import TopicPartition
 
 from ..admin.positions import Positions, offsets_by_partition
 from ..cluster import TIMEOUT_SECONDS, Cluster
-from .read_by_offset import read_from
+from .read_by_offset import lookup_consumer, read_from
 
 _RECORDS, _BYTES, _LOOKED_AT = 5000, 8_000_000, 200_000
 
@@ -19,8 +18,7 @@ def offsets_at(cluster: Cluster, topic: str, time: int | None) -> dict[int, int]
     ends = {partition: end for (_, partition), end in Positions(cluster).stable_ends([topic]).items()}
     if time is None or not ends:
         return ends
-    consumer: Any = confluent_kafka.Consumer(cluster.consumer_config(cluster.name("lookup")))
-    with closing(consumer), cluster.asking():
+    with lookup_consumer(cluster) as consumer:
         wanted = [TopicPartition(topic, partition, max(time // 1000, 0)) for partition in ends]
         found = offsets_by_partition(consumer.offsets_for_times(wanted, TIMEOUT_SECONDS))
     return ends | {partition: min(offset, ends[partition]) for (_, partition), offset in found.items() if offset >= 0}

@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import confluent_kafka
-from confluent_kafka import KafkaError, KafkaException, TopicPartition
+from confluent_kafka import KafkaException, TopicPartition
 
-from ...schemas.errors import InvalidError
 from ...store.triggers.polled_triggers import Arrival
+from ..admin.existing import partitions_of
 from ..cluster import TIMEOUT_SECONDS, Cluster
 from .read_by_offset import fetch_waiting
 
@@ -65,21 +65,13 @@ class Tail(TopicReader):
         ]
         return arrivals, offsets | {each.partition(): each.offset() + 1 for each in messages}
 
-    def _partitions(self) -> set[int]:
-        found = self._consumer.list_topics(self._topic, timeout=TIMEOUT_SECONDS).topics[self._topic]
-        if found.error and found.error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
-            raise InvalidError(f"Kafka has no topic {self._topic!r}")
-        if found.error:
-            raise KafkaException(found.error)
-        return set(found.partitions)
-
     def _ends(self) -> Offsets:
-        marks = self._consumer.get_watermark_offsets
-        return {each: marks(TopicPartition(self._topic, each), TIMEOUT_SECONDS)[1] for each in self._partitions()}
+        marks, partitions = self._consumer.get_watermark_offsets, partitions_of(self._consumer, self._topic)
+        return {each: marks(TopicPartition(self._topic, each), TIMEOUT_SECONDS)[1] for each in partitions}
 
     def _fetch(self, offsets: Offsets) -> list[Any]:
         if time.monotonic() > self._looked + _LOOK_SECONDS:
-            if new := self._partitions() - self._assigned:
+            if new := set(partitions_of(self._consumer, self._topic)) - self._assigned:
                 self._consumer.incremental_assign([TopicPartition(self._topic, n, offsets.get(n, 0)) for n in new])
             self._assigned, self._looked = self._assigned | new, time.monotonic()
         messages = fetch_waiting(self._consumer, _POLL_SECONDS, _BATCH)
