@@ -128,8 +128,8 @@ async def remember(connection: Connection, key: Key, reply: bytes) -> None:
     await connection.execute(_REPLACE, *key, reply)
 
 
-async def recall(connection: Connection, key: Key) -> bytes | None:
-    return next((row["reply"] for row in await connection.fetch(_READ, [key.digest])), None)
+async def recall(source: Connection | Database, key: Key) -> bytes | None:
+    return next((row["reply"] for row in await source.fetch(_READ, [key.digest])), None)
 
 
 async def once_each(

@@ -61,6 +61,9 @@ _LIVE_LEASE = """
 _STILL_HELD = f"select {COLUMNS} from {whole_of('$2')} where $4 or $3 in (holder, read_lock, write_lock)"
 
 
+NO_LEASE = UUID(int=0)
+
+
 class _NothingTakenError(Exception):
     """Rolls the transaction back, and the idempotency key with it."""
 
@@ -97,8 +100,16 @@ async def take_each(
 
 async def was_made(database: Database, key: Key) -> bool:
     """Whether a take with this key has got resources."""
-    async with database.connection() as connection:
-        return await recall(connection, key) is not None
+    return await recall(database, key) is not None
+
+
+async def lease_of(connection: Connection, key: Key | None) -> UUID:
+    """The lease that the take with this key got. If it got none, this uses the key up, and returns `NO_LEASE`."""
+
+    async def no_lease() -> bytes:
+        return NO_LEASE.bytes
+
+    return UUID(bytes=await once(connection, key, no_lease))
 
 
 async def _claim(
@@ -145,10 +156,7 @@ def _apply_rule(request: TakeRequest, found: list[Row]) -> list[int]:
 
 
 async def _repeat(connection: Connection, queue: int, request: TakeRequest, key: Key | None) -> Taken:
-    async def forgotten() -> bytes:
-        return bytes(16)
-
-    lease = UUID(bytes=await once(connection, key, forgotten))
+    lease = await lease_of(connection, key)
     if known := await connection.fetchrow(_LIVE_LEASE, queue, lease):
         ids, only_looked = known["resources"], not (request.writes or request.lock_read)
         rows = await connection.fetch(_STILL_HELD, queue, ids, lease, only_looked)
