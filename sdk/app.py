@@ -104,7 +104,7 @@ class App:
             parameters = Parameters(signature)
             options = {"max_attempts": max_attempts, "deadline": deadline, "department": department}
             turns = {"concurrency": concurrency, "concurrency_key": concurrency_key}
-            spec = make_spec(FlowSpec, name, parameters=parameters.schema(), **options, **turns)
+            spec = make_spec(FlowSpec, name, parameters=parameters.schema, **options, **turns)
             check_concurrency_key(concurrency_key, spec.parameters)
             self._flows[name] = FlowDefinition(name, signature.handler, parameters, spec)
 

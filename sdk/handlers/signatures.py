@@ -95,15 +95,12 @@ class Parameters:
         config = ConfigDict(extra="allow" if takes_any else "forbid")
         try:
             self._model: type[BaseModel] = create_model("Parameters", __config__=config, **fields)
-            self._schema = self._model.model_json_schema()
+            self.schema = self._model.model_json_schema()
         except PydanticUserError as error:
             raise _unusable(signature, error) from None
         self._parse = parser_for(self._model)
         self._names = {field: each.name for field, each in zip(fields, named, strict=True)}
         self.positional = [each.name for each in named if each.kind is each.POSITIONAL_ONLY]
-
-    def schema(self) -> dict[str, Any]:
-        return self._schema
 
     def parse(self, params: bytes) -> dict[str, Any]:
         """Raises ValidationError for parameters that do not fit."""

@@ -11,9 +11,7 @@ from ...store.jobs.job_reads import read_roots
 from ...store.jobs.listing import list_ids
 from ...store.jobs.resolutions import resolve_below
 from ..platform import Platform
-from .retries import retry_jobs
-
-_CHUNK = 1000
+from .retries import chunks, retry_jobs
 
 
 async def change_jobs(platform: Platform, caller: Caller, request: BulkRequest) -> BulkResult:
@@ -22,8 +20,7 @@ async def change_jobs(platform: Platform, caller: Caller, request: BulkRequest) 
     if request.action == "retry":
         return await retry_jobs(platform, caller.name, jobs, request)
     changed = 0
-    for first in range(0, len(jobs), _CHUNK):
-        chunk = jobs[first : first + _CHUNK]
+    for chunk in chunks(jobs):
         if request.comment is not None:
             changed += await resolve_below(platform.database, chunk, find_failures, caller.name, request.comment)
             continue

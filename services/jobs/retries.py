@@ -112,7 +112,7 @@ class _Retrying:
     async def run(self, jobs: Sequence[JobId]) -> BulkResult:
         leaves, unfinished = dict[JobId, Leaf](), list[tuple[Sequence[JobId], Retry]]()
         postponed: set[JobId] = set()
-        for chunk in _chunks(jobs):
+        for chunk in chunks(jobs):
             async with self._database.transaction() as connection:
                 forest, nodes = await trees.load_jobs(connection, chunk)
                 if self._options.failed_only:
@@ -138,7 +138,7 @@ class _Retrying:
         if self._options.rerun:
             publishers = [job for job, leaf in leaves.items() if leaf.children and job not in self._refused]
             comment = "the job was run again from its start"
-            for chunk in _chunks([*self._rerun, *publishers]):
+            for chunk in chunks([*self._rerun, *publishers]):
                 resolved += await resolutions.resolve_below(
                     self._database, chunk, find_earlier_failures, self._by, comment
                 )
@@ -198,7 +198,7 @@ class _Retrying:
         self._refused |= {job.id: reason.code for job in jobs}
 
 
-def _chunks(jobs: Sequence[JobId]) -> list[Sequence[JobId]]:
+def chunks(jobs: Sequence[JobId]) -> list[Sequence[JobId]]:
     return [jobs[first : first + _CHUNK] for first in range(0, len(jobs), _CHUNK)]
 
 

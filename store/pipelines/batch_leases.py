@@ -95,41 +95,32 @@ async def save_and_claim(
     lease_seconds: float,
 ) -> Exchanged:
     """Saves outcomes and claims batches, in one transaction. `busy` has the worker's steps."""
-    history = [row for report in reports for row in history_of(robot, report)]
+
+    async def exchange(history: list[tuple[Any, ...]]) -> Exchanged:
+        async with database.transaction() as connection:
+            # The bulk of the writing is done before the lock is taken, and undone if a lease turns out to be lost.
+            await add_history(connection, history)
+            async with lock_pipeline(connection, PLATFORM, name) as locked:
+                held = {lease for lease, row in locked.leases.items() if row["stop_by"] >= locked.now}
+                lost = [each for each in reports if each.lease not in held]
+                for each in lost:
+                    added = {row[:3] for row in history_of(robot, each)} & {row[:3] for row in history}
+                    await connection.executemany(_UNDO, added)
+                await save(locked, [each for each in reports if each.lease in held])
+                if locked.row["inbox"]:
+                    await admit_inbox(locked)
+                await locked.flush()
+                granted = await _grant(locked, robot, busy, lease_seconds) if _works(locked.spec, locked.row) else []
+                if locked.row["running"] and not granted:
+                    await pipeline_runs.end_if_idle(locked)
+        return Exchanged(locked.id, granted, [each.lease for each in lost])
+
+    entries = [row for report in reports for row in history_of(robot, report)]
     try:
-        return await _exchange(database, name, robot, reports, history, busy, lease_seconds)
+        return await exchange(entries)
     except UniqueViolationError:  # Some were saved before, by a commit whose answer was lost.
-        saved = set(map(tuple, await database.search(_SAVED, *transpose(row[:3] for row in history))))
-        history = [row for row in history if row[:3] not in saved]
-        return await _exchange(database, name, robot, reports, history, busy, lease_seconds)
-
-
-async def _exchange(
-    database: Database,
-    name: str,
-    robot: str,
-    reports: Sequence[BatchProgress],
-    history: list[tuple[Any, ...]],
-    busy: Mapping[str, Load],
-    lease_seconds: float,
-) -> Exchanged:
-    async with database.transaction() as connection:
-        # The bulk of the writing is done before the lock is taken, and undone if a lease turns out to be lost.
-        await add_history(connection, history)
-        async with lock_pipeline(connection, PLATFORM, name) as locked:
-            held = {lease for lease, row in locked.leases.items() if row["stop_by"] >= locked.now}
-            lost = [each for each in reports if each.lease not in held]
-            for each in lost:
-                added = {row[:3] for row in history_of(robot, each)} & {row[:3] for row in history}
-                await connection.executemany(_UNDO, added)
-            await save(locked, [each for each in reports if each.lease in held])
-            if locked.row["inbox"]:
-                await admit_inbox(locked)
-            await locked.flush()
-            granted = await _grant(locked, robot, busy, lease_seconds) if _works(locked.spec, locked.row) else []
-            if locked.row["running"] and not granted:
-                await pipeline_runs.end_if_idle(locked)
-    return Exchanged(locked.id, granted, [each.lease for each in lost])
+        saved = set(map(tuple, await database.search(_SAVED, *transpose(row[:3] for row in entries))))
+        return await exchange([row for row in entries if row[:3] not in saved])
 
 
 async def _grant(

@@ -48,10 +48,8 @@ class Waiters(NotifyListener):
 
     def release(self) -> None:
         """Ends every wait as if its time were up."""
-        for futures in self._waiting.values():
-            for future in futures:
-                if not future.done():
-                    future.set_result(None)
+        for job in self._waiting:
+            self._answer(job, None)
 
     async def run(self) -> None:
         next_poll = 0.0
@@ -62,9 +60,12 @@ class Waiters(NotifyListener):
             if time.monotonic() >= next_poll:
                 due, next_poll = set(self._waiting), time.monotonic() + _POLL_SECONDS
             for job, info in (await read_jobs(self._database, due, only_final=True)).items():
-                for future in self._waiting.get(job, ()):
-                    if not future.done():
-                        future.set_result(info)
+                self._answer(job, info)
+
+    def _answer(self, job: JobId, info: JobInfo | None) -> None:
+        for future in self._waiting.get(job, ()):
+            if not future.done():
+                future.set_result(info)
 
 
 class ReadyNews:
