@@ -43,7 +43,7 @@ class EventRecord(NamedTuple):
 
 
 _Parsed = tuple[EventRecord, list[Event], list[str]]
-"""With the events that it holds, and what is wrong with those that could not be read."""
+"""A record, the events that it holds, and what is wrong with those that could not be read."""
 
 
 async def read_offsets(database: Database, topic: str) -> dict[int, int]:

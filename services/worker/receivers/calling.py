@@ -44,7 +44,8 @@ class Handling(NamedTuple):
             try:
                 valid[index] = self._message(each) if written == "json" else await self._decoded(formats, written, each)
             except Exception as error:  # A model's own validator may raise anything.
-                if isinstance(error, Unavailable) and written != "json":  # The schema registry may be down.
+                # While the schema registry is down, the whole batch waits. With JSON, a validator raised it.
+                if isinstance(error, Unavailable) and written != "json":
                     raise
                 results[index] = error
         if valid:
