@@ -96,7 +96,7 @@ async def _send_dropped_of(platform: Platform, root: int) -> None:
             continue
         async for found, expired in read_portions(platform, channels[receiver], leaves):
             if await retries.redeliver(database, found, None) < len(found):
-                return  # An operator has stepped in, and the order must be worked out afresh.
+                return  # A subjob has changed, and the order must be worked out afresh.
             if expired:
                 await retries.fail_redeliveries(database, expired, f"not retried: {_REFUSALS[DataExpiredError]}")
 
@@ -199,6 +199,7 @@ class _Retrying:
 
 
 def chunks(jobs: Sequence[JobId]) -> list[Sequence[JobId]]:
+    """As many jobs as one transaction of an operator's change takes."""
     return [jobs[first : first + _CHUNK] for first in range(0, len(jobs), _CHUNK)]
 
 

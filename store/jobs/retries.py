@@ -127,7 +127,8 @@ async def redeliver(
     """Marks subjobs `retry` and queues their messages in this order, except those that have run again meanwhile.
 
     Without `force`, a worker refuses one that is overtaken by the time it would run. `mend` stores their `mended`.
-    With no operator as `by`, it also leaves out those whose status has changed, since only an operator lifts an abort.
+    With no operator as `by`, it stops at the first that has run or whose status has changed: only an operator lifts an
+    abort, and no later message may pass one that is still to be sent.
     """
     if not wanted:
         return 0
@@ -139,9 +140,13 @@ async def redeliver(
         reports, records = list[Report](), list[tuple[str, int, Content]]()
         for each in wanted:
             leaf = forest.leaves.get(each.leaf.id)
-            if leaf is None or leaf.run != each.leaf.run or leaf.deleted or leaf.parent not in priorities:
+            if leaf is None or leaf.deleted or leaf.parent not in priorities:
                 continue
-            if by is None and leaf.version != each.leaf.version:
+            # After a crash, the next worker drops the same messages again. They still need sending, and in their place.
+            has_run = leaf.run != each.leaf.run and not (leaf.outcome.dropped and each.leaf.outcome.dropped)
+            if by is None and (has_run or leaf.version != each.leaf.version):
+                break
+            if has_run:
                 continue
             source, run = forest.sources[leaf.parent], min(max(next_run, leaf.run + 1), RUN_MAX)
             if mend:
