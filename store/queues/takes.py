@@ -100,7 +100,7 @@ async def take_each(
 
 async def was_made(database: Database, key: Key) -> bool:
     """Whether a take with this key has got resources."""
-    return await recall(database, key) is not None
+    return await recall(database, key) not in (None, NO_LEASE.bytes)
 
 
 async def lease_of(connection: Connection, key: Key | None) -> UUID:

@@ -86,3 +86,10 @@ async def test_ctrl_c_as_a_plain_client_enters_its_block_gives_back_too(system, 
 
     queue = await new_queue(client, 1)
     assert await asyncio.to_thread(work) == ["new"]
+
+
+async def test_a_withdrawn_key_does_not_excuse_a_finish_that_failed(client):
+    queue = await new_queue(client, 1)
+    request = {"count": 0, "finish": {"lease": "0" * 31 + "1", "status": "processed"}}
+    await client._post(Taken, queue, "take", request | {"withdraw": True}, "withdrawn")
+    assert await refusal(client._post(Taken, queue, "take", request, "withdrawn")) == "lease_lost"
