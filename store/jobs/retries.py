@@ -8,7 +8,7 @@ from ...schemas.jobs.fold import Forest
 from ...schemas.jobs.ids import JobId, RootRef
 from ...schemas.jobs.operator_actions import amend
 from ...schemas.jobs.reports import LeafReport, Report
-from ...schemas.jobs.tree import Leaf, Node, Outcome, Root, SourceNode
+from ...schemas.jobs.tree import ASKED_AGAIN, Leaf, Node, Outcome, Root, SourceNode
 from ...schemas.kafka.records import FORCE, POSITION, PRIORITY, ROOT, RUN, SEQ, SOURCE, Content, split_position
 from ...schemas.limits import RUN_MAX
 from .. import outbox
@@ -142,8 +142,7 @@ async def redeliver(
             leaf = forest.leaves.get(each.leaf.id)
             if leaf is None or leaf.deleted or leaf.parent not in priorities:
                 continue
-            # After a crash, the next worker drops the same messages again. They still need sending, and in their place.
-            has_run = leaf.run != each.leaf.run and not (leaf.outcome.dropped and each.leaf.outcome.dropped)
+            has_run = leaf.run != each.leaf.run and not _was_only_dropped(leaf, each.leaf)
             if by is None and (has_run or leaf.version != each.leaf.version):
                 break
             if has_run:
@@ -200,6 +199,12 @@ async def fail_redeliveries(database: Database, leaves: Sequence[Leaf], error: s
             if isinstance(node, Leaf) and node.awaits_redelivery
         ]
         await trees.apply(connection, forest, reports)
+
+
+def _was_only_dropped(leaf: Leaf, seen: Leaf) -> bool:
+    """After a crash, the next worker drops the uncommitted messages. They still need sending, and in their place."""
+    asked, asked_before = ({at for at, _, text in each.history if text == ASKED_AGAIN} for each in (leaf, seen))
+    return leaf.outcome.dropped and asked <= asked_before
 
 
 def _report(forest: Forest, leaf: Leaf, outcome: Outcome, by: str | None) -> LeafReport:

@@ -23,9 +23,9 @@ class DroppedLine:
             await self.drop(seq, run=1)
         return self
 
-    async def drop(self, seq, run):
+    async def drop(self, seq, run, status="aborted"):
         event = {"type": "receiver.finished", "receiver": self.name, "seq": seq, "run": run, "key": "k"}
-        await self.client.report([self.source | event | {"status": "aborted", "dropped": True, "position": seq}])
+        await self.client.report([self.source | event | {"status": status, "dropped": True, "position": seq}])
 
         async def is_folded():
             return any((leaf.id.seq, leaf.run) == (seq, run) for leaf in await self.leaves())
@@ -50,6 +50,23 @@ async def test_a_message_that_is_dropped_again_after_a_crash_is_not_passed_by_la
     await line.drop(0, run=2)
     assert await retries.redeliver(bare.database, read, by) == 3
     assert await line.queued() == [0, 1, 2]
+
+
+async def test_a_failed_message_whose_repeat_is_dropped_is_not_passed_by_later_ones(bare):
+    line = await DroppedLine().begin(bare)
+    await line.drop(0, run=2, status="error")
+    read = await line.read()
+    assert read[0].leaf.outcome.status == "error"
+    await line.drop(0, run=3)
+    assert await retries.redeliver(bare.database, read, "an operator") == 3
+
+
+async def test_a_slow_request_does_not_send_what_another_has_sent_and_a_later_abort_has_dropped(bare):
+    line = await DroppedLine().begin(bare)
+    read = await line.read()
+    assert await retries.redeliver(bare.database, read, "the quick one") == 3
+    await line.drop(0, run=(await line.leaves())[0].run + 1)
+    assert await retries.redeliver(bare.database, read, "the slow one") == 0
 
 
 async def test_the_dispatcher_sends_nothing_behind_a_subjob_that_has_changed_since_it_was_read(bare):
