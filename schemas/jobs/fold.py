@@ -10,7 +10,7 @@ from .counters import EARLIER, EXPECTED, RESOLVED, SETTLED, SOURCES, Tally, bump
 from .ids import JobId, Place
 from .mistakes import miscounted, warn
 from .reports import Amendment, LeafReport, Report, RootReport, SettledReport, SettledRow, SourceReport
-from .status import FAILED, FINAL, PRECEDENCE, Status
+from .status import FAILED, FINAL, Status
 from .tree import IMPLIED, REPORTS_LOST, UNCOUNTED, CodeNode, Leaf, Node, Outcome, Resolution, Root, SourceNode
 
 _AMENDED = {
@@ -166,12 +166,14 @@ class _Fold:
         if not outcome.outranks(old):
             if started is not None and node.started is not None and outcome[:2] == old[:2]:
                 node.started = min(node.started, started)
+            elif isinstance(node, Leaf) and 0 <= outcome.run < old.run and outcome.attempt > 0:
+                _note_first_start(node, at if started is None else started)
             return False
         if isinstance(node, Leaf):
             if outcome.run > old.run:
                 _leave_run(node)
-            if by and node.history and node.started is not None and node.started < node.history[0][0]:
-                node.history.insert(0, (node.started, None, "started"))  # Its time of creation, which a retry keeps.
+            if node.started is not None and (by or outcome.run > old.run >= 0):
+                _note_first_start(node, node.started)
             if outcome[:2] != old[:2]:
                 node.started = at
         if node.resolution and not node.held and outcome[:3] != old[:3]:
@@ -243,26 +245,25 @@ class _Fold:
             leaf.position = report.position
 
     def _sift(self, batches: list[SettledReport]) -> list[SettledReport]:
-        """Keeps the rows that are news. The others go the way of any other report."""
+        """Keeps the rows that are news. The others go the way of any other report, as does a subjob that ran twice."""
         known: defaultdict[tuple[JobId, str], set[int]] = defaultdict(set)
         for job, leaf in self.forest.leaves.items() if batches else ():
             known[leaf.parent, job.receiver].add(job.seq)
+        seen: defaultdict[tuple[JobId, str], set[int]] = defaultdict(set)
+        named = [(batch, (batch.place.id, batch.receiver), {row[0] for row in batch.rows}) for batch in batches]
+        for _, address, seqs in named:
+            known[address] |= seqs & seen[address]
+            seen[address] |= seqs
         fresh: list[SettledReport] = []
-        taken: defaultdict[tuple[JobId, str], set[int]] = defaultdict(set)
-        for batch in sorted(
-            batches, key=lambda each: (each.outcome[:2], PRECEDENCE[each.outcome.status]), reverse=True
-        ):
-            address, rows = (batch.place.id, batch.receiver), batch.rows
-            stored, seen, seqs = known[address], taken[address], {row[0] for row in rows}
-            held = self.forest.sources[batch.place.id].held
-            if held or len(seqs) < len(rows) or not seqs.isdisjoint(stored) or not seqs.isdisjoint(seen):
+        for batch, address, seqs in named:
+            rows, held = batch.rows, self.forest.sources[batch.place.id].held
+            if held or len(seqs) < len(rows) or not seqs.isdisjoint(known[address]):
                 rows = list[SettledRow]()
                 for seq, row in {row[0]: row for row in batch.rows}.items():
-                    if held or seq in stored:
+                    if held or seq in known[address]:
                         self._report_leaf(batch.single_out(row))
-                    elif seq not in seen:
+                    else:
                         rows.append(row)
-            seen |= seqs
             if rows is not batch.rows:
                 kept = {row[0]: batch.details[row[0]] for row in rows if row[0] in batch.details}
                 batch = batch._replace(rows=rows, details=kept)
@@ -381,6 +382,12 @@ def _count_in(parent: Node, group: str, node: Node, previous: Status | None, bef
 def _leave_run(job: CodeNode) -> None:
     if latest := job.latest_sources:
         bump(job.children, SOURCES, EARLIER, latest)
+
+
+def _note_first_start(leaf: Leaf, at: int) -> None:
+    """A job log begins at its subjob's first start, which later runs must not hide."""
+    if leaf.history and at < leaf.history[0][0]:
+        leaf.history.insert(0, (at, None, "started"))
 
 
 def _note_highest(source: SourceNode, receiver: str, seq: int) -> None:

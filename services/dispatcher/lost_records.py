@@ -3,18 +3,21 @@
 Nothing says which messages a gap held, so they are found by what is left. All messages of a closed source lie before
 its channel's present end, and a receiver commits only what it has reported. Once the receiver has passed that end,
 and the rollup has then passed the end of the events, whatever the source still waits for will never come.
+Nor will the repeat of a message that a crash had left uncommitted.
 """
 
 import asyncio
 from dataclasses import dataclass
 
 from ...schemas.jobs.tree import SourceNode
-from ...store.kafka import lost_records
+from ...schemas.values.encoding import SECOND
+from ...store.kafka import lost_records, lost_repeats
 from ...store.kafka.lost_records import ROLLUP, Gap
 from ...store.maintenance import orphaned_subjobs
 from ...store.registry import receivers
 from ...store.registry.receivers import Registration
 from ...streams.admin.positions import Offsets, Positions
+from ...streams.background import watchdog
 from ..platform import Platform
 
 LOOK_SECONDS = 2
@@ -31,6 +34,8 @@ class _Inquiry:
     began: int
     sources: list[SourceNode]
     messages_end: Offsets
+    unchecked: int | None = None
+    """The gaps noticed until then are to be checked for lost repeats."""
     events_end: Offsets | None = None
 
 
@@ -60,6 +65,8 @@ class Losses:
                 read = await self._progress.receiver_offsets(reader)
                 found += [Gap(name, *at, first) for at, first in dropped.items() if first > read.get(at, 0)]
         await lost_records.note(self._database, found)
+        if ids != self._ids:
+            self._inquiries.clear()  # A new topic may never reach the old one's end.
         self._firsts, self._ids = firsts, ids
 
         for name, noticed in (await lost_records.noticed(self._database)).items():
@@ -77,15 +84,26 @@ class Losses:
     async def _inquire(self, reader: Registration, noticed: int) -> None:
         if not (inquiry := self._inquiries.get(reader.name)):
             began = await self._database.now()
-            if not (sources := await lost_records.suspects(self._database, reader.name, noticed)):
+            sources = await lost_records.suspects(self._database, reader.name, noticed)
+            # For up to a session after a gap, a worker may yet begin or report a repeat that it had fetched.
+            quiet_since = began - int(self._cluster.settings.session_seconds * SECOND)
+            unchecked = await lost_records.unchecked_for_repeats(self._database, reader.name, quiet_since)
+            if not (sources or unchecked):
                 return
             end = await self._progress.mark_messages(reader)
-            inquiry = self._inquiries[reader.name] = _Inquiry(began, sources, end)
+            inquiry = self._inquiries[reader.name] = _Inquiry(began, sources, end, unchecked)
         if inquiry.events_end is None and not await self._progress.receiver_has_passed(reader, inquiry.messages_end):
             return
         if await self._all_folded(inquiry):
             cause = _CAUSES[await lost_records.latest_cause(self._database, reader.name)]
-            error = f"the message was lost: {cause.format(channel=reader.channel, name=reader.name)}"
+            cause = cause.format(channel=reader.channel, name=reader.name)
+            error = f"the message was lost: {cause}"
+            if inquiry.unchecked:
+                undone = f"an earlier message with its key ran again after it, and its own repeat was lost: {cause}"
+                async for repeats in lost_repeats.repeated(self._database, reader.name):
+                    watchdog.tick()
+                    await lost_repeats.fail_undone(self._database, reader.channel, repeats, undone, inquiry.began)
+                await lost_records.note_repeats_checked(self._database, reader.name, inquiry.unchecked)
             for source in inquiry.sources:
                 await orphaned_subjobs.end_outstanding(
                     self._database, source, reader.name, "error", error, inquiry.began

@@ -17,6 +17,7 @@ from ...schemas.values.encoding import SECOND
 from ..database import FRESH_PLANS, Database
 from ..maintenance import removed_messages
 from ..runs import replay_keys
+from ..sql import transpose
 from .blocks import BUCKET, subjobs
 from .job_rows import read_leaf
 from .search_index import UNINDEXED, holding
@@ -67,6 +68,13 @@ _DONE_IN_TREE = f"""
     select job.*, source.generation, source.path from anabranch.sources as source, lateral {_DONE_AFTER} as job
     where source.root = $1 and source.source >= $5 and (source.generation > 0 or source.parent_run > 0)
     order by source.source, job.seq limit {_PAGE}
+"""
+_DONE_BETWEEN = f"""
+    with source as materialized ({_CANDIDATES})
+    select distinct on (job.root, job.source, job.seq) job.*
+    from source, lateral (select * from {_WITH_KEYS} as job offset 0) as job
+    join unnest($9::bytea[], $10::bigint[], $11::bigint[]) as span (key, since, until)
+        on job.key = span.key and job.started >= span.since and job.started < span.until
 """
 _FAILED_WITH_KEYS = f"""
     select * from anabranch.receiver_jobs
@@ -144,6 +152,14 @@ async def done_in_later_runs(
     while rows := await database.search(_DONE_IN_TREE, root, receiver, named, None in keys, *after):
         yield [(read_leaf(row), locate(str(RootRef(root, row["generation"])), row["path"])) for row in rows]
         after = rows[-1]["source"], rows[-1]["seq"]
+
+
+async def done_between_runs(database: Database, channel: str, receiver: str, leaves: Sequence[Leaf]) -> list[Leaf]:
+    """The `done` subjobs that have the key of one of these, and last began between its first start and its latest."""
+    keys, firsts, latest = transpose([(leaf.key, _first_heard_of(leaf), leaf.started) for leaf in leaves])
+    since = min(leaf.id.born for leaf in leaves)
+    wanted = channel, receiver, list(set(keys)), since, ["done"], False, [], None
+    return [read_leaf(row) for row in await database.search(_DONE_BETWEEN, *wanted, keys, firsts, latest)]
 
 
 async def failed_with_keys(database: Database, receiver: str) -> AsyncGenerator[list[Leaf]]:

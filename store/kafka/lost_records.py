@@ -58,6 +58,17 @@ async def noticed(database: Database) -> dict[str, int]:
     return {row[0]: row[1] for row in await database.fetch(query)}
 
 
+async def unchecked_for_repeats(database: Database, reader: str, before: int) -> int | None:
+    """When the latest gap before that time was noticed, of those whose lost repeats have not been looked for."""
+    query = "select max(noticed) from anabranch.gaps where reader = $1 and noticed < $2 and repeats_checked <> noticed"
+    return await database.fetchval(query, reader, before)
+
+
+async def note_repeats_checked(database: Database, reader: str, noticed: int) -> None:
+    query = "update anabranch.gaps set repeats_checked = noticed where reader = $1 and noticed <= $2"
+    await database.fetch(query, reader, noticed)
+
+
 async def latest_cause(database: Database, reader: str) -> Cause:
     return await database.fetchval("select cause from anabranch.gaps where reader = $1 order by noticed desc", reader)
 

@@ -33,6 +33,10 @@ class KafkaTeam:
         group = self.name(f"receiver.{receiver}")
         await asyncio.wrap_future(self.admin.delete_consumer_groups([group])[group])
 
+    def is_empty(self, receiver):
+        group = self.name(f"receiver.{receiver}")
+        return not self.admin.describe_consumer_groups([group])[group].result().members
+
     @contextlib.contextmanager
     def group(self, receiver, channel):
         options = {"bootstrap.servers": self.system.kafka, "group.id": self.name(f"receiver.{receiver}")}

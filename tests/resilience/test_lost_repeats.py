@@ -1,0 +1,64 @@
+"""Kafka loses the rest of a key's repeats, after the first of them have run."""
+
+from unittest.mock import ANY
+
+import pytest
+from support.kafka import KafkaTeam
+from support.system import System, until
+from support.targets import unique
+
+
+@pytest.fixture
+async def own(servers, tmp_path):
+    async with System.create(servers, tmp_path, unique("repeats")) as system:
+        await system.start("api", "rollup", "dispatcher", flows="source", erp="repeating_erp")
+        yield system
+
+
+async def statuses(system, job):
+    subjobs = await system.jobs(root_id=job.id, kind="receiver")
+    return [(each.status, each.error) for each in sorted(subjobs, key=lambda each: each.seq)]
+
+
+async def checked(system):
+    query = "select count(*) > 0 from anabranch.gaps where reader = 'erp' and repeats_checked = noticed"
+    await until(lambda: system.database.fetchval(query))
+
+
+@pytest.mark.parametrize("loss", ["recreated", "skipped"])
+async def test_later_messages_of_a_key_fail_when_their_repeats_are_lost(own, loss):
+    team, first, second = KafkaTeam(own), await own.run("bulk", count=4, keys=1), await own.run("bulk", count=1, keys=1)
+    assert (first.status, second.status) == ("done", "done")
+    await own.stop("erp")
+    team.uncommit("erp", "bulk")
+    own.open_gate("repeating")
+    await own.start(erp="repeating_erp")
+    await until(lambda: own.jobs(root_id=first.id, kind="receiver", status="running"))
+    await until(lambda: own.database.fetchval("select sum(next_offset) = 2 from anabranch.group_offsets"))
+    own.kill("erp")
+    if loss == "recreated":
+        await team.recreate("data.bulk")
+    else:
+        await until(lambda: team.is_empty("erp"))
+        team.reset_to_end("erp", "bulk")
+    await own.start(erp="erp")
+
+    for job in first, second:
+        await own.job_when(job.id, lambda job: job.status == "error")
+    await checked(own)
+    [undone] = await statuses(own, second)
+    assert "an earlier message with its key ran again after it, and its own repeat was lost" in undone[1]
+    assert await statuses(own, first) == [("done", None), ("done", None), ("error", ANY), undone]
+
+
+async def test_a_loss_leaves_alone_the_keys_whose_repeats_all_ran(own):
+    team, job = KafkaTeam(own), await own.run("bulk", count=40, keys=3)
+    await own.stop("erp")
+    team.uncommit("erp", "bulk")
+    await own.start(erp="erp")
+    await until(lambda: team.committed("erp", "bulk") == 40)
+    await team.recreate("data.bulk")
+    later = await own.run("bulk", count=4, keys=3)
+    await checked(own)
+    assert [(await own.client.job(each.id)).status for each in (job, later)] == ["done", "done"]
+    assert len(own.ledger(job.id)) == 1 + 2 * 40

@@ -1,0 +1,14 @@
+"""A receiver whose worker can be killed after it has repeated only the first messages of each key."""
+
+from probes import is_open, note, wait_at
+
+from anabranch.sdk import App, Message
+
+app = App()
+
+
+@app.receiver("erp", channel="bulk")
+async def erp(message: Message[int]):
+    note("erp", message)
+    if message.data >= 2 and is_open("repeating"):
+        await wait_at("never")
