@@ -163,17 +163,17 @@ class _Fold:
 
     def _offer(self, node: Node, outcome: Outcome, at: int, started: int | None, by: str | None = None) -> bool:
         old = node.outcome
+        if isinstance(node, Leaf):
+            node.note_repeat(outcome, at, started)
         if not outcome.outranks(old):
             if started is not None and node.started is not None and outcome[:2] == old[:2]:
                 node.started = min(node.started, started)
-            elif isinstance(node, Leaf) and 0 <= outcome.run < old.run and outcome.attempt > 0:
-                _note_first_start(node, at if started is None else started)
             return False
         if isinstance(node, Leaf):
             if outcome.run > old.run:
                 _leave_run(node)
-            if node.started is not None and (by or outcome.run > old.run >= 0):
-                _note_first_start(node, node.started)
+            if by and node.history and node.started is not None and node.started < node.history[0][0]:
+                node.history.insert(0, (node.started, None, "started"))  # Its time of creation, which a retry keeps.
             if outcome[:2] != old[:2]:
                 node.started = at
         if node.resolution and not node.held and outcome[:3] != old[:3]:
@@ -382,12 +382,6 @@ def _count_in(parent: Node, group: str, node: Node, previous: Status | None, bef
 def _leave_run(job: CodeNode) -> None:
     if latest := job.latest_sources:
         bump(job.children, SOURCES, EARLIER, latest)
-
-
-def _note_first_start(leaf: Leaf, at: int) -> None:
-    """A job log begins at its subjob's first start, which later runs must not hide."""
-    if leaf.history and at < leaf.history[0][0]:
-        leaf.history.insert(0, (at, None, "started"))
 
 
 def _note_highest(source: SourceNode, receiver: str, seq: int) -> None:

@@ -20,6 +20,8 @@ COMMITTED = "committed by its group"
 """All that is known of a subjob that is `done` at an observed receiver."""
 ASKED_AGAIN = "asked to run again"
 """The job log's entry for a run that has not begun."""
+DELIVERED_AGAIN = "was delivered again"
+"""The job log's entry for a run that nobody asked for, as after a crash. It is part of the stored format."""
 UNCOUNTED = 2**31 - 1
 """Stands for the number of sources of a run that ended without stating it."""
 
@@ -271,6 +273,21 @@ class Leaf(CodeNode):
         """Its message was dropped for an abort that has since been lifted."""
         return self.outcome.dropped and not self.held
 
+    def note_repeat(self, outcome: Outcome, at: int, started: int | None) -> None:
+        """Notes a second delivery in the job log, if the report shows one. Its outcome must not be taken yet."""
+        old, began = self.outcome, at if started is None else started
+        if outcome.run < old.run:  # The first run's end is heard of after the repeat.
+            if outcome.run >= 0 and outcome.status in FINAL and all(at < entry[0] for entry in self.history):
+                ran_again = self.started is not None and _reached_handler(old, self.started, self.finished)
+                again = [(self.started or 0, None, DELIVERED_AGAIN)] if ran_again else []
+                self.history[:0] = [(at, None, str(outcome)), *again]
+        elif outcome.run > old.run >= 0:
+            if old.attempt > 0 and old.status != "retry" and _reached_handler(outcome, started, at):
+                self.note(began, None, DELIVERED_AGAIN)
+        elif old.attempt < 0 and self.history and self.history[-1][2] == DELIVERED_AGAIN:
+            # So far the repeat was known only from a source, which does not say when it began.
+            self.history[-1] = min(began, self.history[-1][0]), None, DELIVERED_AGAIN
+
     def _reported_status(self) -> Status:
         return "retry" if self.outcome.dropped else self.outcome.status
 
@@ -350,6 +367,12 @@ class SourceNode(Node):
         if own not in FINAL or awaited or count(self.children, "running", "retry"):
             return "running"
         return self._rolled_up()
+
+
+def _reached_handler(outcome: Outcome, started: int | None, ended: int | None) -> bool:
+    """A message that is filtered out or refused as overtaken ends in the moment that it starts."""
+    turned_away = outcome.status in ("skipped", "error") and started == ended
+    return outcome.attempt != 0 and not (outcome.dropped or turned_away)
 
 
 def parent_of(node: Node) -> JobId | None:

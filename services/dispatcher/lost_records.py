@@ -98,16 +98,16 @@ class Losses:
             cause = _CAUSES[await lost_records.latest_cause(self._database, reader.name)]
             cause = cause.format(channel=reader.channel, name=reader.name)
             error = f"the message was lost: {cause}"
+            for source in inquiry.sources:
+                await orphaned_subjobs.end_outstanding(
+                    self._database, source, reader.name, "error", error, inquiry.began
+                )
             if inquiry.unchecked:
                 undone = f"an earlier message with its key ran again after it, and its own repeat was lost: {cause}"
                 async for repeats in lost_repeats.repeated(self._database, reader.name):
                     watchdog.tick()
                     await lost_repeats.fail_undone(self._database, reader.channel, repeats, undone, inquiry.began)
                 await lost_records.note_repeats_checked(self._database, reader.name, inquiry.unchecked)
-            for source in inquiry.sources:
-                await orphaned_subjobs.end_outstanding(
-                    self._database, source, reader.name, "error", error, inquiry.began
-                )
             del self._inquiries[reader.name]
 
     async def _all_folded(self, inquiry: _Inquiry) -> bool:

@@ -69,12 +69,12 @@ _DONE_IN_TREE = f"""
     where source.root = $1 and source.source >= $5 and (source.generation > 0 or source.parent_run > 0)
     order by source.source, job.seq limit {_PAGE}
 """
-_DONE_BETWEEN = f"""
+_DONE_SINCE = f"""
     with source as materialized ({_CANDIDATES})
     select distinct on (job.root, job.source, job.seq) job.*
     from source, lateral (select * from {_WITH_KEYS} as job offset 0) as job
-    join unnest($9::bytea[], $10::bigint[], $11::bigint[]) as span (key, since, until)
-        on job.key = span.key and job.started >= span.since and job.started < span.until
+    join unnest($9::bytea[], $10::bigint[], $11::bigint[]) as span (key, position, until)
+        on job.key = span.key and job.position > span.position and job.started < span.until
 """
 _FAILED_WITH_KEYS = f"""
     select * from anabranch.receiver_jobs
@@ -154,12 +154,14 @@ async def done_in_later_runs(
         after = rows[-1]["source"], rows[-1]["seq"]
 
 
-async def done_between_runs(database: Database, channel: str, receiver: str, leaves: Sequence[Leaf]) -> list[Leaf]:
-    """The `done` subjobs that have the key of one of these, and last began between its first start and its latest."""
-    keys, firsts, latest = transpose([(leaf.key, _first_heard_of(leaf), leaf.started) for leaf in leaves])
-    since = min(leaf.id.born for leaf in leaves)
-    wanted = channel, receiver, list(set(keys)), since, ["done"], False, [], None
-    return [read_leaf(row) for row in await database.search(_DONE_BETWEEN, *wanted, keys, firsts, latest)]
+async def done_since(database: Database, channel: str, earlier: Sequence[tuple[Leaf, int]]) -> list[Leaf]:
+    """The `done` subjobs with the key of one of these and a higher position, that last began before its time."""
+    if not earlier:
+        return []
+    keys, positions, times = transpose([(leaf.key, leaf.position, until) for leaf, until in earlier])
+    since = min(leaf.id.born for leaf, _ in earlier)
+    wanted = channel, earlier[0][0].id.receiver, list(set(keys)), since, ["done"], False, list[int](), None
+    return [read_leaf(row) for row in await database.search(_DONE_SINCE, *wanted, keys, positions, times)]
 
 
 async def failed_with_keys(database: Database, receiver: str) -> AsyncGenerator[list[Leaf]]:

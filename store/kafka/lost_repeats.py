@@ -1,67 +1,90 @@
 """Fails the `done` subjobs whose repeat was lost.
 
 After a crash a key's uncommitted messages run again, in order. If Kafka loses the rest of them halfway through, the
-key is left on an earlier message, and the later ones no longer hold. No report says so. It shows in the subjobs: the
-earlier message began before the later one did, and began again after it.
+key is left on an earlier message, and the later ones no longer hold. No report says so. It shows in the job logs: the
+earlier message ran before the later one did, and was delivered again after it.
 """
 
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
 
 from ...schemas.jobs.reports import LeafReport
-from ...schemas.jobs.tree import ASKED_AGAIN, Leaf, Outcome
+from ...schemas.jobs.tree import ASKED_AGAIN, DELIVERED_AGAIN, Leaf
 from ...schemas.kafka.records import split_position
 from ..database import Database
 from ..jobs import later_messages, trees
 from ..jobs.job_rows import read_leaf
 
-_PAGE = 1000
-# A subjob that has run twice is a row with a job log, never part of a block.
-_WITH_JOB_LOG = f"""
+_PAGE, _FAILED_AT_ONCE = 20_000, 1000
+# A subjob that has run twice is a row, never part of a block.
+_DELIVERED_AGAIN = f"""
     select * from anabranch.receiver_jobs
-    where (root, source, receiver, seq) > ($2, $3, $1, $4) and receiver = $1
-        and history is not null and key is not null and position is not null and attempt > 0
+    where (root, source, receiver, seq) > ($3, $4, $1, $5) and receiver = $1 and key is not null
+        and started > (select max(repeats_checked) from anabranch.gaps where reader = $1)
+        and position($2::bytea in history) > 0
     order by root, source, receiver, seq limit {_PAGE}
 """
 
 
+class _Repeat(NamedTuple):
+    began: int
+    first_ran: int
+    """Since it was last asked for. What ran before that was passed on purpose, with `force`."""
+    position: int
+    leaf: Leaf
+
+    def precedes(self, position: int | None, ran: int) -> bool:
+        """Whether its message lies before one that ran at that time. Positions alone may be of two topics."""
+        in_partition = position is not None and split_position(position)[0] == split_position(self.position)[0]
+        return in_partition and self.position < (position or 0) and self.first_ran <= ran
+
+    def undoes(self, later: Leaf) -> bool:
+        ran_before = (later.started or 0) < self.began and 0 <= later.run < self.leaf.run
+        return ran_before and self.precedes(later.position, later.finished or 0)
+
+    def is_continued_by(self, other: "_Repeat") -> bool:
+        return other.first_ran < self.began and self.precedes(other.position, other.first_ran)
+
+
 async def repeated(database: Database, receiver: str) -> AsyncGenerator[list[Leaf]]:
-    """In pages, the receiver's subjobs that have a key and began more than once. A page may be empty."""
+    """In pages, the receiver's subjobs that have a key and were delivered again since the last gap that is checked."""
     after = 0, 0, -1
-    while rows := await database.search(_WITH_JOB_LOG, receiver, *after):
-        leaves = (leaf for leaf in map(read_leaf, rows) if leaf.history and not leaf.outcome.dropped)
-        yield [leaf for leaf in leaves if leaf.history[0][0] < (leaf.started or 0)]
+    while rows := await database.search(_DELIVERED_AGAIN, receiver, DELIVERED_AGAIN.encode(), *after):
+        yield [read_leaf(row) for row in rows]
         after = rows[-1]["root"], rows[-1]["source"], rows[-1]["seq"]
 
 
-async def fail_undone(database: Database, channel: str, repeats: Sequence[Leaf], error: str, before: int) -> None:
+async def fail_undone(database: Database, channel: str, leaves: Sequence[Leaf], error: str, before: int) -> None:
     """The receiver must have passed all that Kafka held at the time `before`, and the rollup all its reports."""
-    if not repeats:
-        return
-    by_key = defaultdict[bytes | None, list[Leaf]](list)
-    for repeat in repeats:
-        by_key[repeat.key].append(repeat)
+    by_key = defaultdict[bytes | None, list[_Repeat]](list)
+    for repeat in sorted((each for leaf in leaves for each in _repeats(leaf)), key=lambda each: each[:3]):
+        by_key[repeat.leaf.key].append(repeat)
+    # Only the last of a key's row of repeats can have left anything behind.
+    lasts = {
+        key: [each for each, following in pairwise(repeats) if not each.is_continued_by(following)] + repeats[-1:]
+        for key, repeats in by_key.items()
+    }
+    spans = [(each.leaf, min(each.began, before)) for repeats in lasts.values() for each in repeats]
     undone = [
-        leaf
-        for leaf in await later_messages.done_between_runs(database, channel, repeats[0].id.receiver, repeats)
-        if (leaf.started or 0) < before and any(_undoes(repeat, leaf) for repeat in by_key[leaf.key])
+        later
+        for later in await later_messages.done_since(database, channel, spans)
+        if any(repeat.undoes(later) for repeat in lasts[later.key])
     ]
-    for first in range(0, len(undone), _PAGE):
-        await _fail(database, undone[first : first + _PAGE], error)
+    for first in range(0, len(undone), _FAILED_AT_ONCE):
+        await _fail(database, undone[first : first + _FAILED_AT_ONCE], error)
 
 
-def _undoes(repeat: Leaf, later: Leaf) -> bool:
-    """Not if an operator asked for the repeat after the later message had run, since that takes `force`."""
-    if repeat.position is None or later.position is None or later.started is None:
-        return False
-    (partition, offset), (later_partition, later_offset) = map(split_position, (repeat.position, later.position))
-    return (
-        partition == later_partition
-        and offset < later_offset
-        and repeat.run > later.run >= 0
-        and repeat.history[0][0] <= later.started < (repeat.started or 0)
-        and not any(text == ASKED_AGAIN and at > later.started for at, _, text in repeat.history)
-    )
+def _repeats(leaf: Leaf) -> Iterator[_Repeat]:
+    first_ran = None
+    for at, _, text in leaf.history:
+        if text == ASKED_AGAIN:
+            first_ran = None
+        elif first_ran is None:
+            first_ran = at
+        elif text == DELIVERED_AGAIN and leaf.position is not None:
+            yield _Repeat(at, first_ran, leaf.position, leaf)
 
 
 async def _fail(database: Database, leaves: Sequence[Leaf], error: str) -> None:
@@ -71,8 +94,6 @@ async def _fail(database: Database, leaves: Sequence[Leaf], error: str) -> None:
         reports = list[LeafReport]()
         for leaf in leaves:
             if source := forest.sources.get(leaf.parent):
-                outcome = Outcome(leaf.run, leaf.outcome.attempt, "error", leaf.outcome.children, {"error": error})
-                reports.append(
-                    LeafReport(source.root, source.place, leaf.id.receiver, leaf.id.seq, outcome, forest.now)
-                )
+                failure = leaf.outcome._replace(status="error", detail={"error": error})
+                reports.append(LeafReport(source.root, source.place, *leaf.id[2:], failure, forest.now))
         await trees.apply(connection, forest, reports)

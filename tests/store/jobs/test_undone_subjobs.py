@@ -22,12 +22,25 @@ class Line:
     async def begin(self, database):
         [job] = await start_jobs(database, [Start(JobRequest(flow="f", external=True), PLATFORM)])
         self.database, self.id, self.now = database, JobInfo.model_validate_json(job).id, await database.now()
+        await database.fetch("insert into anabranch.gaps (reader, topic, partition, until) values ('crm', 't', 0, 1)")
         return self
 
     def done(self, seqs, run, keys="kkkkk", partition=0):
         at = self.now + run * 1_000_000
         rows = [[seq, keys[seq], (partition << 48) + seq, at, at + 10] for seq in seqs]
         return {"type": "receiver.batch", "status": "done", "run": run, "done": rows}
+
+    def ended(self, seq, run, status):
+        at = self.now + run * 1_000_000
+        times = {"at": at, "started": at}
+        return {
+            "type": "receiver.finished",
+            "status": status,
+            "seq": seq,
+            "run": run,
+            "key": "k",
+            "position": seq,
+        } | times
 
     async def report(self, *events):
         value = json.dumps([{"root": self.id, "source": "s", "receiver": "crm"} | each for each in events]).encode()
@@ -84,5 +97,30 @@ async def test_a_retry_that_an_operator_forced_fails_nothing(line):
     [first, _] = map(read_leaf, await line.database.fetch("select * from anabranch.receiver_jobs order by seq"))
     again = retries.Redelivery(first, Content(key=b"k", value=b"0"), first.position)
     assert await retries.redeliver(line.database, [again], "an operator", force=True) == 1
-    await line.report(line.done([0], 200) | {"run": await line.database.now() // 1000 + 5000})
+    run = await line.database.now() // 1000 + 5000
+    await line.report(line.done([0], 200) | {"run": run})
     assert await line.failed() == []
+    await line.report(line.done([0], 300) | {"run": run + 1})
+    assert await line.failed() == []
+
+
+async def test_a_retry_that_was_refused_as_overtaken_fails_nothing(line):
+    await line.report(line.ended(0, 1, "error"))
+    [first] = map(read_leaf, await line.database.fetch("select * from anabranch.receiver_jobs"))
+    await retries.redeliver(line.database, [retries.Redelivery(first, Content(key=b"k", value=b"0"), 0)], "an operator")
+    await line.report(line.done([1], 2), line.ended(0, 3, "error") | {"run": await line.database.now()})
+    assert await line.failed() == [0]
+
+
+@pytest.mark.parametrize("together", [False, True])
+async def test_a_repeat_that_was_filtered_out_fails_nothing(line, together):
+    events = [line.ended(0, 1, "skipped"), line.done([1], 1), line.ended(0, 2, "skipped")]
+    for batch in [events] if together else [[event] for event in events]:
+        await line.report(*batch)
+    assert await line.failed() == []
+
+
+async def test_a_repeat_still_counts_after_the_next_one_is_dropped(line):
+    await line.report(line.done(range(2), 1), line.done([0], 2))
+    await line.report(line.ended(0, 3, "aborted") | {"dropped": True})
+    assert await line.failed() == [1]
