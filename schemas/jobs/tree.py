@@ -273,20 +273,41 @@ class Leaf(CodeNode):
         """Its message was dropped for an abort that has since been lifted."""
         return self.outcome.dropped and not self.held
 
+    def note(self, at: int, by: str | None, text: str) -> None:
+        """Why it ran again is forgotten last, however many attempts follow."""
+        log = self.history
+        log.append((at, by, text))
+        while len(log) > HISTORY_ENTRIES:
+            del log[next((n for n in range(1, len(log) // 2) if log[n][2] not in (ASKED_AGAIN, DELIVERED_AGAIN)), 1)]
+
     def note_repeat(self, outcome: Outcome, at: int, started: int | None) -> None:
         """Notes a second delivery in the job log, if the report shows one. Its outcome must not be taken yet."""
         old, began = self.outcome, at if started is None else started
-        if outcome.run < old.run:  # The first run's end is heard of after the repeat.
-            if outcome.run >= 0 and outcome.status in FINAL and all(at < entry[0] for entry in self.history):
-                ran_again = self.started is not None and _reached_handler(old, self.started, self.finished)
-                again = [(self.started or 0, None, DELIVERED_AGAIN)] if ran_again else []
-                self.history[:0] = [(at, None, str(outcome)), *again]
-        elif outcome.run > old.run >= 0:
-            if old.attempt > 0 and old.status != "retry" and _reached_handler(outcome, started, at):
-                self.note(began, None, DELIVERED_AGAIN)
-        elif old.attempt < 0 and self.history and self.history[-1][2] == DELIVERED_AGAIN:
-            # So far the repeat was known only from a source, which does not say when it began.
-            self.history[-1] = min(began, self.history[-1][0]), None, DELIVERED_AGAIN
+        if outcome.run < old.run:
+            if outcome.run >= 0 and outcome.status in FINAL:
+                self._note_earlier_end(at, str(outcome))
+        elif old.attempt < 0:
+            # A repeat that was known only from its source has the time at which that was folded.
+            for n, (noted, _, text) in enumerate(self.history):
+                if text == DELIVERED_AGAIN and noted > began:
+                    self.history[n] = began, None, text
+        elif (
+            outcome.run > old.run >= 0
+            and old.attempt
+            and old.status != "retry"
+            and _reached_handler(outcome, started, at)
+        ):
+            self.note(began, None, DELIVERED_AGAIN)
+
+    def _note_earlier_end(self, at: int, text: str) -> None:
+        """For the end of a run that is heard of after the run that followed it."""
+        since = [each for noted, _, each in self.history if noted >= at]
+        if self.started is None or self.started <= at or {ASKED_AGAIN, DELIVERED_AGAIN}.intersection(since):
+            return
+        if _reached_handler(self.outcome, self.started, self.finished):
+            self.note(at, None, text)
+            self.note(self.started, None, DELIVERED_AGAIN)
+            self.history.sort(key=lambda entry: (entry[0], entry[2] != DELIVERED_AGAIN))
 
     def _reported_status(self) -> Status:
         return "retry" if self.outcome.dropped else self.outcome.status

@@ -42,7 +42,9 @@ class _Repeat(NamedTuple):
 
     def undoes(self, later: Leaf) -> bool:
         ran_before = (later.started or 0) < self.began and 0 <= later.run < self.leaf.run
-        return ran_before and self.precedes(later.position, later.finished or 0)
+        # Its `finished` waits for the subjobs of its sources, so its own end is read from its job log.
+        ends = [at for at, _, text in later.history if text == str(later.outcome)]
+        return ran_before and self.precedes(later.position, max(ends, default=later.started or 0))
 
     def is_continued_by(self, other: "_Repeat") -> bool:
         return other.first_ran < self.began and self.precedes(other.position, other.first_ran)

@@ -50,7 +50,9 @@ class Line:
     async def failed(self, before=1000):
         async for repeats in lost_repeats.repeated(self.database, "crm"):
             await lost_repeats.fail_undone(self.database, "c", repeats, "lost", self.now + before * 1_000_000)
-        rows = await self.database.fetch("select seq from anabranch.receiver_jobs where status = 'error' order by 1")
+        rows = await self.database.fetch(
+            "select seq from anabranch.receiver_jobs where own_status = 'error' order by 1"
+        )
         return [row[0] for row in rows]
 
 
@@ -123,4 +125,25 @@ async def test_a_repeat_that_was_filtered_out_fails_nothing(line, together):
 async def test_a_repeat_still_counts_after_the_next_one_is_dropped(line):
     await line.report(line.done(range(2), 1), line.done([0], 2))
     await line.report(line.ended(0, 3, "aborted") | {"dropped": True})
+    assert await line.failed() == [1]
+
+
+async def test_a_repeat_still_counts_after_more_attempts_than_its_job_log_holds(line):
+    await line.report(line.done(range(2), 1))
+    for attempt in range(1, 70):
+        failed = line.ended(0, 2, "retry") | {"attempt": attempt}
+        await line.report(failed | {"started": failed["at"] - 5})
+    assert await line.failed() == [1]
+
+
+async def test_a_repeat_counts_when_it_is_folded_with_the_end_of_a_first_run_that_took_two_attempts(line):
+    await line.report(line.ended(0, 1, "retry"))
+    begun = {"type": "receiver.started", "seq": 0, "run": 9, "key": "k", "position": 0, "at": line.now + 9_000_000}
+    await line.report(line.done(range(2), 2) | {"run": 1, "attempt": 2}, begun)
+    assert await line.failed() == [1]
+
+
+async def test_a_message_fails_though_what_it_forwarded_is_still_outstanding(line):
+    await line.report(line.done([0], 1), line.ended(1, 2, "done") | {"sources": 1})
+    await line.report(line.done([0], 3))
     assert await line.failed() == [1]
