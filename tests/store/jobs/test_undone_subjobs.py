@@ -6,12 +6,17 @@ import json
 import pytest
 
 from anabranch.schemas.access import PLATFORM
+from anabranch.schemas.jobs.ids import nested_path
 from anabranch.schemas.jobs.models import JobInfo, JobRequest
+from anabranch.schemas.jobs.replays import ReplayPlan, ReplayRequest, replay_place
 from anabranch.schemas.kafka.records import Content
+from anabranch.schemas.registry.models import ReceiverSpec
 from anabranch.store.jobs import apply_events, retries
 from anabranch.store.jobs.create import Start, start_jobs
 from anabranch.store.jobs.job_rows import read_leaf
 from anabranch.store.kafka import lost_repeats
+from anabranch.store.registry import receivers
+from anabranch.store.runs import replays
 
 offsets = itertools.count()
 
@@ -41,6 +46,30 @@ class Line:
             "key": "k",
             "position": seq,
         } | times
+
+    def ran(self, seq, run, status):
+        """Unlike with `ended`, its handler took some time."""
+        event = self.ended(seq, run, status)
+        return event | {"at": event["at"] + 10}
+
+    def opened(self, seq, run):
+        path, at = nested_path("s", seq, "crm", run) + "onward", self.now + run * 1_000_000
+        return {"type": "source.opened", "source": path, "channel": "onward", "at": at}
+
+    async def replay(self, seqs):
+        """Replays with `force`. Returns what a worker's reports of it have in common, which includes no position."""
+
+        async def starts():
+            return [0], [0]
+
+        receiver = await receivers.register(self.database, PLATFORM, "crm", ReceiverSpec(channel="c"), starts)
+        request = ReplayRequest(job_id=self.id, force=True)
+        plan = ReplayPlan(channel="c", topic="t", topic_id=None, spans={}, force=True)
+        job = await replays.begin(self.database, PLATFORM, receiver, request, plan, None)
+        messages = [replays.PastMessage(Content(key=b"k", value=b"0"), seq, self.now, b"k") for seq in seqs]
+        await replays.advance(self.database, claimed := await replays.claim(self.database), messages, plan)
+        run = await self.database.fetchval("select run from anabranch.receiver_jobs where root = $1", claimed.root)
+        return {"root": job.id, "source": replay_place(claimed.root).path, "run": run, "position": None}
 
     async def report(self, *events):
         value = json.dumps([{"root": self.id, "source": "s", "receiver": "crm"} | each for each in events]).encode()
@@ -147,3 +176,39 @@ async def test_a_message_fails_though_what_it_forwarded_is_still_outstanding(lin
     await line.report(line.done([0], 1), line.ended(1, 2, "done") | {"sources": 1})
     await line.report(line.done([0], 3))
     assert await line.failed() == [1]
+
+
+async def test_a_replay_of_earlier_messages_fails_nothing_even_if_it_is_delivered_twice(line):
+    line.now -= 100_000_000
+    await line.report(line.done(range(4), 1))
+    replayed = await line.replay([0, 1])
+    await line.report(line.ran(0, 200, "done") | replayed, line.ran(1, 201, "done") | replayed)
+    assert await line.failed() == []
+    replayed["run"] += 1
+    await line.report(line.ran(0, 300, "done") | replayed, line.ran(1, 301, "done") | replayed)
+    assert await line.failed() == []
+
+
+@pytest.mark.parametrize("forwards", [False, True])
+@pytest.mark.parametrize("cause", ["an outage", "a failed batch"])
+async def test_an_attempt_that_was_refunded_and_runs_again_fails_nothing(line, cause, forwards):
+    """It takes the next run and keeps its number, while the messages behind it keep the worker's run."""
+    line.now -= 100_000_000
+    await line.report({"type": "receiver.started", "seq": 0, "run": 1, "key": "k", "position": 0, "at": line.now})
+    if cause == "an outage":  # The failure of a batch is not reported.
+        await line.report(line.ran(0, 1, "retry") | {"started": line.now, "error": "the target is down"})
+    if forwards:
+        await line.report(line.opened(0, 2))
+    await line.report(line.ran(0, 2, "done") | {"sources": 1} if forwards else line.done([0], 2))
+    await line.report(line.done([1], 3) | {"run": 1}, line.done([2], 4) | {"run": 1})
+    assert await line.failed() == []
+
+
+async def test_a_repeat_that_is_first_known_from_its_source_counts_from_when_it_began(line):
+    """Its second attempt takes the next run, so only the times show that the last message ran after it."""
+    line.now -= 100_000_000
+    await line.report(line.done(range(3), 1))
+    await line.report(line.opened(0, 2))
+    await line.report(line.ran(0, 2, "retry") | {"sources": 1})
+    await line.report(line.done([0], 3) | {"attempt": 2}, line.done([3], 4) | {"run": 2})
+    assert await line.failed() == [1, 2]
