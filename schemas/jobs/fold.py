@@ -1,7 +1,7 @@
 """The fold: reports in, changed jobs out. The same reports give the same tree in any order and any number of times."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -71,7 +71,7 @@ class _Before(NamedTuple):
 
 def fold(forest: Forest, reports: Iterable[Report]) -> Folded:
     """Applies the reports to the forest, in place. Their roots must be in it."""
-    return _Fold(forest).run(reports)
+    return _Fold(forest).run(list(reports))
 
 
 class _Fold:
@@ -84,12 +84,18 @@ class _Fold:
         self.reviewed: set[Node] = set()
         self.gaps: dict[SourceNode, frozenset[int]] = {}
 
-    def run(self, reports: Iterable[Report]) -> Folded:
+    def run(self, reports: Sequence[Report]) -> Folded:
         batches: list[SettledReport] = []
+        # A subjob that also has a report of its own takes its reports in their order, so that its job log is right.
+        single: defaultdict[tuple[JobId, str], set[int]] = defaultdict(set)
+        for report in reports:
+            if isinstance(report, LeafReport):
+                single[report.place.id, report.id.receiver].add(report.id.seq)
         for report in reports:
             if isinstance(report, SettledReport):
                 self._source(report.place)
-                batches.append(report)
+                seqs = single.get((report.place.id, report.receiver))
+                batches.append(self._single_out(report, seqs) if seqs else report)
             elif isinstance(report, LeafReport):
                 self._report_leaf(report)
             elif isinstance(report, SourceReport):
@@ -164,7 +170,7 @@ class _Fold:
     def _offer(self, node: Node, outcome: Outcome, at: int, started: int | None, by: str | None = None) -> bool:
         old = node.outcome
         if isinstance(node, Leaf):
-            node.note_repeat(outcome, at, started)
+            node.note_repeat(outcome, at, started, self.ended.get(node, node.finished))
         if not outcome.outranks(old):
             if started is not None and node.started is not None and outcome[:2] == old[:2]:
                 node.started = min(node.started, started)
@@ -256,20 +262,23 @@ class _Fold:
             seen[address] |= seqs
         fresh: list[SettledReport] = []
         for batch, address, seqs in named:
-            rows, held = batch.rows, self.forest.sources[batch.place.id].held
-            if held or len(seqs) < len(rows) or not seqs.isdisjoint(known[address]):
-                rows = list[SettledRow]()
-                for seq, row in {row[0]: row for row in batch.rows}.items():
-                    if held or seq in known[address]:
-                        self._report_leaf(batch.single_out(row))
-                    else:
-                        rows.append(row)
-            if rows is not batch.rows:
-                kept = {row[0]: batch.details[row[0]] for row in rows if row[0] in batch.details}
-                batch = batch._replace(rows=rows, details=kept)
-            if rows:
+            held = self.forest.sources[batch.place.id].held
+            if held or len(seqs) < len(batch.rows) or not seqs.isdisjoint(known[address]):
+                batch = self._single_out(batch, seqs if held else known[address])
+            if batch.rows:
                 fresh.append(batch)
         return fresh
+
+    def _single_out(self, batch: SettledReport, seqs: Container[int]) -> SettledReport:
+        """Folds the rows with these seqs one by one. Returns a batch of the others, each of them once."""
+        rows = list[SettledRow]()
+        for seq, row in {row[0]: row for row in batch.rows}.items():
+            if seq in seqs:
+                self._report_leaf(batch.single_out(row))
+            else:
+                rows.append(row)
+        kept = {row[0]: batch.details[row[0]] for row in rows if row[0] in batch.details}
+        return batch._replace(rows=rows, details=kept)
 
     def _mark_sources_left_behind(self) -> None:
         for source in self.forest.sources.values():

@@ -22,6 +22,8 @@ ASKED_AGAIN = "asked to run again"
 """The job log's entry for a run that has not begun."""
 DELIVERED_AGAIN = "was delivered again"
 """The job log's entry for a run that nobody asked for, as after a crash. It is part of the stored format."""
+NOT_RETRIED = "not retried"
+"""Begins the error of a retry that was refused before it reached the handler. It is part of the stored format."""
 UNCOUNTED = 2**31 - 1
 """Stands for the number of sources of a run that ended without stating it."""
 
@@ -274,18 +276,22 @@ class Leaf(CodeNode):
         return self.outcome.dropped and not self.held
 
     def note(self, at: int, by: str | None, text: str) -> None:
-        """Why it ran again is forgotten last, however many attempts follow."""
+        """Why it ran again, and what first came of a retry, is forgotten last, however many attempts follow."""
         log = self.history
         log.append((at, by, text))
         while len(log) > HISTORY_ENTRIES:
-            del log[next((n for n in range(1, len(log) // 2) if log[n][2] not in (ASKED_AGAIN, DELIVERED_AGAIN)), 1)]
+            older = (n for n in range(1, len(log) // 2) if log[n - 1][2] != ASKED_AGAIN)
+            del log[next((n for n in older if log[n][2] not in (ASKED_AGAIN, DELIVERED_AGAIN)), 1)]
 
-    def note_repeat(self, outcome: Outcome, at: int, started: int | None) -> None:
-        """Notes a second delivery in the job log, if the report shows one. Its outcome must not be taken yet."""
+    def note_repeat(self, outcome: Outcome, at: int, started: int | None, ended: int | None) -> None:
+        """Notes a second delivery in the job log, if the report shows one.
+
+        The report's outcome must not be taken yet. `ended` is the time of the outcome that the subjob has so far.
+        """
         old, began = self.outcome, at if started is None else started
         if outcome.run < old.run:
             if outcome.run >= 0 and outcome.status in FINAL:
-                self._note_earlier_end(at, str(outcome))
+                self._note_earlier_end(at, str(outcome), ended)
         elif old.attempt < 0:
             # A repeat that was known only from its source has the time at which that was folded.
             for n, (noted, _, text) in enumerate(self.history):
@@ -299,12 +305,12 @@ class Leaf(CodeNode):
         ):
             self.note(began, None, DELIVERED_AGAIN)
 
-    def _note_earlier_end(self, at: int, text: str) -> None:
+    def _note_earlier_end(self, at: int, text: str, ended: int | None) -> None:
         """For the end of a run that is heard of after the run that followed it."""
         since = [each for noted, _, each in self.history if noted >= at]
         if self.started is None or self.started <= at or {ASKED_AGAIN, DELIVERED_AGAIN}.intersection(since):
             return
-        if _reached_handler(self.outcome, self.started, self.finished):
+        if _reached_handler(self.outcome, self.started, ended):
             self.note(at, None, text)
             self.note(self.started, None, DELIVERED_AGAIN)
             self.history.sort(key=lambda entry: (entry[0], entry[2] != DELIVERED_AGAIN))

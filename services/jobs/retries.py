@@ -34,7 +34,7 @@ from ...schemas.jobs.operator_actions import (
     repeats_a_retry,
 )
 from ...schemas.jobs.operator_models import BulkResult, RetryOptions
-from ...schemas.jobs.tree import Leaf, Node, Root
+from ...schemas.jobs.tree import NOT_RETRIED, Leaf, Node, Root
 from ...schemas.kafka.records import check_size
 from ...store.database import Connection
 from ...store.jobs import aborts, resolutions, retries, trees
@@ -92,13 +92,13 @@ async def _send_dropped_of(platform: Platform, root: int) -> None:
     channels = {each.name: each.channel for each in await receivers.current(database)}
     for receiver, leaves in _in_channel_order(await retries.read_redeliveries_due(database, root)).items():
         if receiver not in channels:
-            await retries.fail_redeliveries(database, leaves, f"not retried: {_REFUSALS[NoReceiverError]}")
+            await retries.fail_redeliveries(database, leaves, f"{NOT_RETRIED}: {_REFUSALS[NoReceiverError]}")
             continue
         async for found, expired in read_portions(platform, channels[receiver], leaves):
             if await retries.redeliver(database, found, None) < len(found):
                 return  # A subjob has changed, and the order must be worked out afresh.
             if expired:
-                await retries.fail_redeliveries(database, expired, f"not retried: {_REFUSALS[DataExpiredError]}")
+                await retries.fail_redeliveries(database, expired, f"{NOT_RETRIED}: {_REFUSALS[DataExpiredError]}")
 
 
 class _Retrying:

@@ -5,13 +5,14 @@ key is left on an earlier message, and the later ones no longer hold. No report 
 earlier message ran before the later one did, and was delivered again after it.
 """
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Iterator, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
+from ...schemas.jobs.replays import MAYBE_OVERTAKEN
 from ...schemas.jobs.reports import LeafReport
-from ...schemas.jobs.tree import ASKED_AGAIN, DELIVERED_AGAIN, Leaf
+from ...schemas.jobs.tree import ASKED_AGAIN, DELIVERED_AGAIN, NOT_RETRIED, Leaf
 from ...schemas.kafka.records import split_position
 from ..database import Database
 from ..jobs import later_messages, trees
@@ -41,7 +42,7 @@ class _Repeat(NamedTuple):
         return in_partition and self.position < (position or 0) and self.first_ran <= ran
 
     def undoes(self, later: Leaf) -> bool:
-        ran_before = (later.started or 0) < self.began and 0 <= later.run < self.leaf.run
+        ran_before = (later.started or 0) < self.began and 0 <= later.run <= self.leaf.run
         # Its `finished` waits for the subjobs of its sources, so its own end is read from its job log.
         ends = [at for at, _, text in later.history if text == str(later.outcome)]
         return ran_before and self.precedes(later.position, max(ends, default=later.started or 0))
@@ -60,29 +61,37 @@ async def repeated(database: Database, receiver: str) -> AsyncGenerator[list[Lea
 
 async def fail_undone(database: Database, channel: str, leaves: Sequence[Leaf], error: str, before: int) -> None:
     """The receiver must have passed all that Kafka held at the time `before`, and the rollup all its reports."""
-    by_key = defaultdict[bytes | None, list[_Repeat]](list)
+    # A series is a key's repeats that followed each other, so their positions rise.
+    by_key = defaultdict[bytes | None, list[list[_Repeat]]](list)
     for repeat in sorted((each for leaf in leaves for each in _repeats(leaf)), key=lambda each: each[:3]):
-        by_key[repeat.leaf.key].append(repeat)
-    # Only the last of a key's row of repeats can have left anything behind.
-    lasts = {
-        key: [each for each, following in pairwise(repeats) if not each.is_continued_by(following)] + repeats[-1:]
-        for key, repeats in by_key.items()
-    }
-    spans = [(each.leaf, min(each.began, before)) for repeats in lasts.values() for each in repeats]
+        known = by_key[repeat.leaf.key]
+        if known and known[-1][-1].is_continued_by(repeat):
+            known[-1].append(repeat)
+        else:
+            known.append([repeat])
+    spans = [(series[0].leaf, min(series[-1].began, before)) for known in by_key.values() for series in known]
     undone = [
         later
         for later in await later_messages.done_since(database, channel, spans)
-        if any(repeat.undoes(later) for repeat in lasts[later.key])
+        if any(_undoes(series, later) for series in by_key[later.key])
     ]
     for first in range(0, len(undone), _FAILED_AT_ONCE):
         await _fail(database, undone[first : first + _FAILED_AT_ONCE], error)
 
 
+def _undoes(series: Sequence[_Repeat], later: Leaf) -> bool:
+    """The repeat just before it decides, whether the loss cut off the end of the series or a part in its middle."""
+    earlier = bisect_left(series, later.position or 0, key=lambda each: each.position)
+    return earlier > 0 and series[earlier - 1].undoes(later)
+
+
 def _repeats(leaf: Leaf) -> Iterator[_Repeat]:
-    first_ran = None
+    first_ran = before_retry = None
     for at, _, text in leaf.history:
         if text == ASKED_AGAIN:
-            first_ran = None
+            first_ran, before_retry = None, first_ran or before_retry
+        elif before_retry and (f"error: {NOT_RETRIED}:" in text or text.endswith(MAYBE_OVERTAKEN)):
+            first_ran = before_retry  # A retry that was refused passed nothing.
         elif first_ran is None:
             first_ran = at
         elif text == DELIVERED_AGAIN and leaf.position is not None:

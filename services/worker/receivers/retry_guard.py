@@ -12,7 +12,7 @@ from functools import partial
 from ....schemas.jobs.counters import count
 from ....schemas.jobs.replays import MAYBE_OVERTAKEN
 from ....schemas.jobs.status import FAILED
-from ....schemas.jobs.tree import Leaf
+from ....schemas.jobs.tree import NOT_RETRIED, Leaf
 from ....schemas.kafka.records import FORCE, POSITION
 from ....store.jobs.job_reads import read_rows
 from ....store.jobs.job_rows import read_leaf
@@ -27,7 +27,8 @@ from .delivery import Delivery
 class Overtaken(Stopped):
     def __init__(self) -> None:
         super().__init__(
-            "not retried: this receiver has started a later message with the same key, and only `force` overwrites it"
+            f"{NOT_RETRIED}: this receiver has started a later message with the same key, "
+            "and only `force` overwrites it"
         )
 
 

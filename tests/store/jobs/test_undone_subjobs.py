@@ -11,6 +11,7 @@ from anabranch.schemas.jobs.models import JobInfo, JobRequest
 from anabranch.schemas.jobs.replays import ReplayPlan, ReplayRequest, replay_place
 from anabranch.schemas.kafka.records import Content
 from anabranch.schemas.registry.models import ReceiverSpec
+from anabranch.services.worker.receivers.retry_guard import MaybeOvertaken, Overtaken
 from anabranch.store.jobs import apply_events, retries
 from anabranch.store.jobs.create import Start, start_jobs
 from anabranch.store.jobs.job_rows import read_leaf
@@ -70,6 +71,14 @@ class Line:
         await replays.advance(self.database, claimed := await replays.claim(self.database), messages, plan)
         run = await self.database.fetchval("select run from anabranch.receiver_jobs where root = $1", claimed.root)
         return {"root": job.id, "source": replay_place(claimed.root).path, "run": run, "position": None}
+
+    async def retry(self, seq):
+        """Returns the run that the operator asked for."""
+        query = "select * from anabranch.receiver_jobs where seq = $1"
+        [leaf] = map(read_leaf, await self.database.fetch(query, seq))
+        again = retries.Redelivery(leaf, Content(key=b"k", value=b"0"), seq)
+        assert await retries.redeliver(self.database, [again], "an operator") == 1
+        return (await self.database.fetch(query, seq))[0]["run"]
 
     async def report(self, *events):
         value = json.dumps([{"root": self.id, "source": "s", "receiver": "crm"} | each for each in events]).encode()
@@ -212,3 +221,51 @@ async def test_a_repeat_that_is_first_known_from_its_source_counts_from_when_it_
     await line.report(line.ran(0, 2, "retry") | {"sources": 1})
     await line.report(line.done([0], 3) | {"attempt": 2}, line.done([3], 4) | {"run": 2})
     assert await line.failed() == [1, 2]
+
+
+async def test_messages_fail_whose_repeats_were_lost_between_others_that_came(line):
+    await line.report(line.done(range(5), 1))
+    await line.report(line.done([0], 2))
+    await line.report(line.done([2], 3) | {"run": 2}, line.done([4], 4) | {"run": 2})
+    assert await line.failed() == [1, 3]
+
+
+@pytest.mark.parametrize("refusal", [Overtaken, MaybeOvertaken])
+async def test_a_repeat_still_counts_after_a_retry_that_was_refused(line, refusal):
+    line.now -= 100_000_000
+    await line.report(line.ran(0, 1, "error"), line.done([1], 2) | {"run": 1})
+    run = await line.retry(0)
+    await line.report(line.ended(0, 200, "error") | {"run": run, "position": None, "error": str(refusal())})
+    await line.report(line.done([0], 300) | {"run": run + 5000})
+    assert await line.failed() == [1]
+
+
+async def test_a_retry_that_cut_in_ahead_of_the_repeats_is_undone_by_them(line):
+    line.now -= 100_000_000
+    await line.report(line.done([0], 1), line.ran(1, 2, "error") | {"run": 1})
+    run = await line.retry(1) + 5000
+    await line.report(line.ran(1, 200, "done") | {"run": run, "position": None})
+    await line.report(line.done([0], 201) | {"run": run})
+    assert await line.failed() == [1]
+
+
+async def test_the_repeat_of_a_replayed_message_still_counts_after_more_attempts_than_its_job_log_holds(line):
+    line.now -= 100_000_000
+    replayed = await line.replay([0, 1])
+    await line.report(line.ran(0, 200, "done") | replayed, line.ran(1, 201, "done") | replayed)
+    for attempt in range(61):
+        replayed["run"] += 1
+        await line.report(line.ran(0, 300 + attempt, "retry" if attempt < 60 else "done") | replayed)
+    assert await line.failed() == [1]
+
+
+async def test_a_repeat_counts_when_it_is_folded_with_the_drop_of_the_next_one(line):
+    await line.report(line.done(range(2), 1))
+    await line.report(line.done([0], 2), line.ended(0, 3, "aborted") | {"dropped": True})
+    assert await line.failed() == [1]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+async def test_a_repeat_that_was_turned_away_fails_no_other_when_it_is_folded_with_the_first_run(line, order):
+    await line.report(*[line.done(range(2), 1), line.ended(0, 2, "error")][::order])
+    assert await line.failed() == [0]
