@@ -14,7 +14,14 @@ from pydantic_core import from_json
 
 from ..schemas.backoff import backoff
 from ..schemas.defaults import DEFAULT_URL
-from ..schemas.errors import AnabranchError, NotFoundError, SetupError, UnreachableError, error_from_problem
+from ..schemas.errors import (
+    AnabranchError,
+    InvalidError,
+    NotFoundError,
+    SetupError,
+    UnreachableError,
+    error_from_problem,
+)
 from ..schemas.limits import PAGE_ITEMS, WAIT_SECONDS
 from ..schemas.paging import Page
 from ..schemas.values.encoding import format_error
@@ -26,6 +33,7 @@ if TYPE_CHECKING:
 
 Model = TypeVar("Model", bound=BaseModel)
 
+_LIST_PARAMETERS = {"tags", "off", "working"}
 _TRIES = 25
 _FIRST_PAUSE_SECONDS = 0.25
 _DOUBLINGS = 3
@@ -160,7 +168,7 @@ class Transport:
         )
         # Not among the session's own headers, which aiohttp also sends to a proxy.
         headers["Authorization"] = f"Bearer {self._token}"
-        params = [(name, _as_text(each)) for name, value in (query or {}).items() for each in _as_many(value)]
+        params = [(name, _as_text(each)) for name, value in (query or {}).items() for each in _as_many(name, value)]
         if isinstance(body, bytes):
             headers["Content-Type"] = "application/json"
         try:
@@ -190,8 +198,13 @@ def _failure(status: int, text: str) -> Exception:
     return UnreachableError(text) if status >= 500 else _WrongAddressError(text)
 
 
-def _as_many(value: Any) -> Any:
-    return () if value is None else value if type(value) in (list, tuple, set) else [value]
+def _as_many(name: str, value: Any) -> Any:
+    if type(value) not in (list, tuple, set):
+        return () if value is None else [value]
+    # An empty list leaves no trace in a query, so the API would take it for no filter and answer with everything.
+    if not value and name not in _LIST_PARAMETERS:
+        raise InvalidError(f"{name} takes one value, not an empty list")
+    return value
 
 
 def _as_text(value: object) -> str:

@@ -61,3 +61,22 @@ async def test_a_wrong_url_fails_at_once_and_an_api_that_has_answered_is_waited_
             with pytest.raises(sdk.UnreachableError):
                 await client.flows()
             assert len(pauses) == 48
+
+
+@pytest.mark.parametrize("empty", [[], (), set()])
+async def test_an_empty_list_is_refused_as_a_filter_unless_the_filter_takes_a_list(empty):
+    asked = []
+
+    async def answer(request):
+        asked.append(request.path_qs)
+        return web.json_response({"items": [], "next": None})
+
+    app = web.Application()
+    app.add_routes([web.get("/{path:.*}", answer)])
+    async with TestServer(app, host="127.0.0.1") as server, Client(str(server.make_url("")), "t") as client:
+        with pytest.raises(sdk.InvalidError, match="flow takes one value"):
+            await anext(client.jobs(flow=empty))
+        with pytest.raises(sdk.InvalidError, match="status takes one value"):
+            await client.count_jobs(status=empty)
+        await client.resource_page("q", tags=empty)
+    assert asked == ["/api/v1/queues/q/resources"]
