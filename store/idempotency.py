@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from hashlib import sha256
 from typing import NamedTuple
+from uuid import uuid4
 
 from ..schemas.errors import AnabranchError, KeyReusedError, UnreachableError
 from ..schemas.values.encoding import SECOND, encode
@@ -38,17 +39,21 @@ _SAVE = """
     update anabranch.idempotency_keys as known set reply = ended.reply
     from ended where known.key = ended.key and ended.reply is not null
 """
-# A committed key with no reply is reserved, and `created` is when that was last renewed.
+# A committed key with no reply is reserved for its `owner`, and `created` is when that was last renewed.
 _RESERVE = """
-    insert into anabranch.idempotency_keys as known (key, fingerprint) values ($1, $2)
-    on conflict (key) do update set created = excluded.created
+    insert into anabranch.idempotency_keys as known (key, fingerprint, owner) values ($1, $2, $4)
+    on conflict (key) do update set created = excluded.created, owner = $4
     where known.reply is null and known.fingerprint = $2 and known.created < excluded.created - $3
-    returning created
+    returning true
 """
-_RENEW = """
-    update anabranch.idempotency_keys set created = anabranch.clock() where key = $1 and reply is null returning created
+_OWNED = "key = $1 and owner = $2 and reply is null"
+_RENEW = f"update anabranch.idempotency_keys set created = anabranch.clock() where {_OWNED}"
+_RELEASE = f"delete from anabranch.idempotency_keys where {_OWNED}"
+# A request that thaws after its repeat has answered gives the same answer.
+_ANSWER = """
+    insert into anabranch.idempotency_keys as known (key, fingerprint, reply) values ($1, $2, $3)
+    on conflict (key) do update set reply = coalesce(known.reply, $3) where known.fingerprint = $2 returning reply
 """
-_RELEASE = "delete from anabranch.idempotency_keys where key = $1 and created = $2 and reply is null"
 _RESERVED_SECONDS, _RENEW_SECONDS = 30, 5
 _REUSED = "this Idempotency-Key was used for another request"
 
@@ -84,7 +89,8 @@ async def once_outside(database: Database, key: Key | None, work: Callable[[], A
     """
     if key is None:
         return encode(await work())
-    while (reserved := await database.fetchval(_RESERVE, *key, _RESERVED_SECONDS * SECOND)) is None:
+    owner = uuid4()
+    while not await database.fetchval(_RESERVE, *key, _RESERVED_SECONDS * SECOND, owner):
         for known in await database.fetch(_READ, [key.digest]):
             if known["fingerprint"] != key.fingerprint:
                 raise KeyReusedError(_REUSED)
@@ -93,23 +99,21 @@ async def once_outside(database: Database, key: Key | None, work: Callable[[], A
         await asyncio.sleep(0.25)
 
     async def keep_reserved() -> None:
-        nonlocal reserved
         while True:
             await asyncio.sleep(_RENEW_SECONDS)
             with suppress(UnreachableError):
-                reserved = await database.fetchval(_RENEW, key.digest)
+                await database.fetch(_RENEW, key.digest, owner)
 
     renewing = asyncio.create_task(keep_reserved())
     try:
         reply = encode(await work())
     except BaseException:
         with suppress(UnreachableError):
-            await database.fetch(_RELEASE, key.digest, reserved)
+            await database.fetch(_RELEASE, key.digest, owner)
         raise
     finally:
         renewing.cancel()
-    await database.fetch(_REPLACE, *key, reply)
-    return reply
+    return await database.fetchval(_ANSWER, *key, reply) or reply
 
 
 async def settle(connection: Connection, replies: Sequence[tuple[Key | None, bytes]]) -> bool:

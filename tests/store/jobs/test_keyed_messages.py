@@ -74,3 +74,37 @@ async def test_a_repeat_does_the_work_of_a_request_that_failed_or_died(database,
     await until(lambda: work.begun == 2)
     work.gate.set()
     await asyncio.gather(frozen, repeat)
+
+
+async def test_a_request_that_thaws_and_fails_leaves_its_successors_reservation_alone(database, monkeypatch):
+    work, thaw = Work(), Work()
+
+    async def fail():
+        await thaw()
+        raise UnreachableError("Kafka")
+
+    monkeypatch.setattr(idempotency, "_RENEW_SECONDS", 0.01)
+    frozen = asyncio.create_task(once_outside(database, KEY, fail))
+    await until(lambda: thaw.begun == 1)
+    monkeypatch.setattr(idempotency, "_RESERVED_SECONDS", 0)  # As if the first had not been renewed in time.
+    repeat = asyncio.create_task(once_outside(database, KEY, work))
+    await until(lambda: work.begun == 1)
+    renewed = await database.now() + 100_000
+    await until(lambda: database.fetchval("select created > $1 from anabranch.idempotency_keys", renewed))
+    thaw.gate.set()
+    with pytest.raises(UnreachableError):
+        await frozen
+    assert await database.fetchval("select count(*) from anabranch.idempotency_keys") == 1
+    work.gate.set()
+    await repeat
+
+
+async def test_a_request_that_thaws_after_its_repeat_has_answered_gives_that_answer(database, monkeypatch):
+    monkeypatch.setattr(idempotency, "_RENEW_SECONDS", 3600)
+    work = Work()
+    frozen = asyncio.create_task(once_outside(database, KEY, work))
+    await until(lambda: work.begun == 1)
+    await move_clock(database, 60)
+    assert await once_outside(database, KEY, lambda: asyncio.sleep(0, "second")) == b'"second"'
+    work.gate.set()
+    assert await frozen == await once_outside(database, KEY, work) == b'"second"'
