@@ -15,6 +15,10 @@ from ....streams.payloads.formats import Formats
 from .delivery import Delivery
 
 
+class Unreadable(PermanentError):
+    """The payload is not what the handler takes, so the handler was not called."""
+
+
 class Handling(NamedTuple):
     handler: Callable[[Any], Awaitable[Any]]
     parse: Parser
@@ -25,9 +29,9 @@ class Handling(NamedTuple):
         try:
             return Message(self.parse(delivery.value), delivery)
         except ValidationError as error:
-            raise PermanentError(f"invalid payload: {format_validation_error(error)}") from None
+            raise Unreadable(f"invalid payload: {format_validation_error(error)}") from None
         except ValueError as error:
-            raise PermanentError(f"invalid payload: not JSON: {text_of(error)}") from None
+            raise Unreadable(f"invalid payload: not JSON: {text_of(error)}") from None
 
     def call(self, deliveries: list[Delivery]) -> Awaitable[Any]:
         return call_receiver(self.handler, self._message(deliveries[0]))
@@ -62,6 +66,6 @@ class Handling(NamedTuple):
         except UnreachableError as error:
             raise Unavailable(str(error)) from None
         except ValidationError as error:
-            raise PermanentError(f"invalid payload: {format_validation_error(error)}") from None
+            raise Unreadable(f"invalid payload: {format_validation_error(error)}") from None
         except InvalidError as error:
-            raise PermanentError(f"invalid payload: {error}") from None
+            raise Unreadable(f"invalid payload: {error}") from None

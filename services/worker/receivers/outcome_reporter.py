@@ -25,6 +25,7 @@ from ..execution.failures import describe_failure
 from ..execution.thread_pool import Stopped
 from ..publisher import KafkaPublisher
 from .abort_cache import Aborts, Dropped, NothingToReport
+from .calling import Unreadable
 from .delivery import Delivery
 from .packing import DETAIL_BYTES, Line, Settled, SettledOutcomes, address, pack_lines, pack_outcomes
 from .retry_guard import AlreadyHandled, MaybeOvertaken, Overtaken, RetryGuard
@@ -102,6 +103,8 @@ class Outcomes(Listener[Delivery]):
         detail = describe_failure(error)
         if isinstance(error, Overtaken | MaybeOvertaken):
             status = "error"
+        elif isinstance(error, Unreadable):
+            started = ended
         elif isinstance(error, Dropped):
             detail["dropped"] = self._has_dropped = True
         if status in ("error", "aborted") and (content := task.content).size <= COPY_BYTES:

@@ -126,6 +126,7 @@ async def test_typed_messages_are_validated_and_an_invalid_one_is_not_retried(sy
     [bad] = await system.jobs(root_id=job.id, kind="receiver", status="error")
     assert (bad.seq, bad.attempt) == (1, 1)
     assert bad.error.startswith("invalid payload: id: Input should be a valid integer")
+    assert bad.started_at == bad.finished_at  # Which tells that a repeat of it undoes no later message.
     assert [entry["id_type"] for entry in system.ledger(job.id)] == ["int"]
 
 
