@@ -396,10 +396,13 @@ class SourceNode(Node):
         return self._rolled_up()
 
 
+def turned_away(outcome: Outcome, started: int | None, ended: int | None) -> bool:
+    """A message that is filtered out, unreadable or refused as overtaken is reported to end as it starts."""
+    return outcome.status in ("skipped", "error") and started == ended
+
+
 def _reached_handler(outcome: Outcome, started: int | None, ended: int | None) -> bool:
-    """A message that is filtered out or refused as overtaken ends in the moment that it starts."""
-    turned_away = outcome.status in ("skipped", "error") and started == ended
-    return outcome.attempt != 0 and not (outcome.dropped or turned_away)
+    return outcome.attempt != 0 and not (outcome.dropped or turned_away(outcome, started, ended))
 
 
 def parent_of(node: Node) -> JobId | None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from ...schemas.jobs.tree import SourceNode
 from ...schemas.values.encoding import SECOND
-from ...store.kafka import lost_records, lost_repeats
+from ...store.kafka import lost_records, lost_repeats, readings
 from ...store.kafka.lost_records import ROLLUP, Gap
 from ...store.maintenance import orphaned_subjobs
 from ...store.registry import receivers
@@ -103,12 +103,21 @@ class Losses:
                     self._database, source, reader.name, "error", error, inquiry.began
                 )
             if inquiry.unchecked:
-                undone = f"an earlier message with its key ran again after it, and its own repeat was lost: {cause}"
-                async for repeats in lost_repeats.repeated(self._database, reader.name):
-                    watchdog.tick()
-                    await lost_repeats.fail_undone(self._database, reader.channel, repeats, undone, inquiry.began)
+                await self._fail_undone(reader, cause, inquiry.began)
                 await lost_records.note_repeats_checked(self._database, reader.name, inquiry.unchecked)
             del self._inquiries[reader.name]
+
+    async def _fail_undone(self, reader: Registration, cause: str, before: int) -> None:
+        """First what the job logs prove, and then what a worker may have died without reporting."""
+        database, lost = self._database, f"after it, and its own repeat was lost: {cause}"
+        async for repeats in lost_repeats.repeated(database, reader.name):
+            watchdog.tick()
+            error = f"an earlier message with its key ran again {lost}"
+            await lost_repeats.fail_undone(database, reader.channel, repeats, error, before)
+        async for leaves in readings.in_doubt(database, reader.channel, reader.name, before):
+            watchdog.tick()
+            await lost_repeats.fail(database, leaves, f"an earlier message with its key may have run again {lost}")
+        await readings.forget(database, reader.name, before)
 
     async def _all_folded(self, inquiry: _Inquiry) -> bool:
         inquiry.events_end = inquiry.events_end or await self._progress.mark_events()

@@ -75,8 +75,13 @@ async def fail_undone(database: Database, channel: str, leaves: Sequence[Leaf], 
         for later in await later_messages.done_since(database, channel, spans)
         if any(_undoes(series, later) for series in by_key[later.key])
     ]
-    for first in range(0, len(undone), _FAILED_AT_ONCE):
-        await _fail(database, undone[first : first + _FAILED_AT_ONCE], error)
+    await fail(database, undone, error)
+
+
+async def fail(database: Database, leaves: Sequence[Leaf], error: str) -> None:
+    """The failure takes the run that it replaces, so any later run outranks it."""
+    for first in range(0, len(leaves), _FAILED_AT_ONCE):
+        await _fail(database, leaves[first : first + _FAILED_AT_ONCE], error)
 
 
 def _undoes(series: Sequence[_Repeat], later: Leaf) -> bool:
@@ -99,7 +104,6 @@ def _repeats(leaf: Leaf) -> Iterator[_Repeat]:
 
 
 async def _fail(database: Database, leaves: Sequence[Leaf], error: str) -> None:
-    """The failure takes the run that it replaces, so any later run outranks it."""
     async with database.transaction() as connection:
         forest, _ = await trees.load_only(connection, [leaf.id for leaf in leaves])
         reports = list[LeafReport]()

@@ -89,6 +89,10 @@ class GroupConsumer:
     def notice_settled(self) -> None:
         self._settled.set()
 
+    def end_of(self, at: tuple[str, int]) -> int:
+        """Where the partition ended when it was last fetched from. This asks nobody."""
+        return self._consumer.get_watermark_offsets(TopicPartition(*at), cached=True)[1]
+
     async def run(self) -> None:
         """Runs until it is cancelled, and then leaves the group in good order."""
         settings = self._cluster.settings

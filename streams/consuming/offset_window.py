@@ -5,6 +5,8 @@ from base64 import b64decode, b64encode
 from collections.abc import Iterable
 from itertools import repeat
 
+Bitmap = bytes
+
 WINDOW_RECORDS = 10_000
 WINDOW_BYTES = 16_000_000
 _PROCESS_BYTES, _LEAST_BYTES = 64_000_000, 1_000_000
@@ -26,12 +28,12 @@ class Window:
     owner does not handle those again.
     """
 
-    __slots__ = "_inherited", "_inherited_from", "_open", "at", "bytes", "next"
+    __slots__ = "_inherited", "_open", "at", "bytes", "next", "start"
 
     def __init__(self, at: tuple[str, int], start: int, metadata: str | None) -> None:
         self.at = at
         self._open: dict[int, int] = {}
-        self.next = self._inherited_from = start
+        self.next = self.start = start
         self._inherited = _unpack(metadata or "")
         self.bytes = 0
 
@@ -53,6 +55,11 @@ class Window:
 
     def checkpoint(self) -> tuple[int, str]:
         """The offset to commit, and its metadata."""
+        first, settled = self.progress()
+        return first, _pack(settled)
+
+    def progress(self) -> tuple[int, Bitmap]:
+        """The first unsettled offset, and the bitmap of the settled records from there on."""
         first = min(self._open, default=self.next)
         span = min(max(self.next - first, 0), 8 * _SPAN_BYTES)
         bits = bytearray(((1 << span) - 1).to_bytes(span // 8 + 1, "little"))
@@ -60,12 +67,12 @@ class Window:
             if (index := offset - first) < span:
                 bits[index >> 3] &= ~(1 << (index & 7))
         settled = int.from_bytes(bits, "little")
-        if first >= self._inherited_from:
-            settled |= int.from_bytes(self._inherited, "little") >> (first - self._inherited_from)
-        return first, _pack(settled.to_bytes((settled.bit_length() + 7) // 8, "little"))
+        if first >= self.start:
+            settled |= int.from_bytes(self._inherited, "little") >> (first - self.start)
+        return first, settled.to_bytes((settled.bit_length() + 7) // 8, "little")
 
     def _was_settled(self, offset: int) -> bool:
-        index = offset - self._inherited_from
+        index = offset - self.start
         return 0 <= index < 8 * len(self._inherited) and bool(self._inherited[index >> 3] >> (index & 7) & 1)
 
 

@@ -20,6 +20,14 @@ async def statuses(system, job):
     return [(each.status, each.error) for each in sorted(subjobs, key=lambda each: each.seq)]
 
 
+async def lose(team, loss):
+    if loss == "recreated":
+        await team.recreate("data.bulk")
+    else:
+        await until(lambda: team.is_empty("erp"))
+        team.reset_to_end("erp", "bulk")
+
+
 async def checked(system):
     query = "select count(*) > 0 from anabranch.gaps where reader = 'erp' and repeats_checked = noticed"
     await until(lambda: system.database.fetchval(query))
@@ -36,11 +44,7 @@ async def test_later_messages_of_a_key_fail_when_their_repeats_are_lost(own, los
     await until(lambda: own.jobs(root_id=first.id, kind="receiver", status="running"))
     await until(lambda: own.database.fetchval("select sum(next_offset) = 2 from anabranch.group_offsets"))
     own.kill("erp")
-    if loss == "recreated":
-        await team.recreate("data.bulk")
-    else:
-        await until(lambda: team.is_empty("erp"))
-        team.reset_to_end("erp", "bulk")
+    await lose(team, loss)
     await own.start(erp="erp")
 
     for job in first, second:
@@ -49,6 +53,37 @@ async def test_later_messages_of_a_key_fail_when_their_repeats_are_lost(own, los
     [undone] = await statuses(own, second)
     assert "an earlier message with its key ran again after it, and its own repeat was lost" in undone[1]
     assert await statuses(own, first) == [("done", None), ("done", None), ("error", ANY), undone]
+
+
+@pytest.mark.parametrize("loss", ["recreated", "skipped"])
+async def test_later_messages_of_a_key_fail_when_the_worker_died_before_it_reported_the_repeat(own, loss):
+    team, job = KafkaTeam(own), await own.run("bulk", count=4, keys=1)
+    await own.stop("erp")
+    team.uncommit("erp", "bulk")
+    await own.database.fetch("delete from anabranch.group_offsets")
+    own.open_gate("dying")
+    await own.start(erp="repeating_erp")
+    await until(lambda: len(own.ledger(job.id)) == 1 + 4 + 1)
+    own.kill("erp")
+    await lose(team, loss)
+    await own.start(erp="erp")
+
+    await own.job_when(job.id, lambda job: job.status == "error")
+    await checked(own)
+    [first, *later] = await statuses(own, job)
+    assert first == ("done", None)
+    assert [status for status, error in later if "may have run again after it" in error] == ["error"] * 3
+
+
+async def test_a_loss_leaves_alone_the_uncommitted_messages_that_nobody_began_to_repeat(own):
+    team, job = KafkaTeam(own), await own.run("bulk", count=4, keys=1)
+    await own.stop("erp")
+    team.uncommit("erp", "bulk")
+    await team.recreate("data.bulk")
+    await own.start(erp="erp")
+    later = await own.run("bulk", count=4, keys=1)
+    await checked(own)
+    assert [(await own.client.job(each.id)).status for each in (job, later)] == ["done", "done"]
 
 
 async def test_a_loss_leaves_alone_the_keys_whose_repeats_all_ran(own):

@@ -37,6 +37,7 @@ from .calling import Handling
 from .decoding import decoded_reader
 from .delivery import Delivery, Route
 from .filtering import keep_matching
+from .first_deliveries import FirstDeliveries
 from .outcome_reporter import Outcomes
 from .poison import Watch
 from .positions import find_addresses
@@ -91,7 +92,10 @@ class ReceiverRunner:
         if self._executor is None:
             size, clock = self._handling.batch_size, self._publisher.clock
             self._executor = Executor(self._call, self._outcomes, self._registration.spec, clock, self.throttle, size)
-            self._watch = Watch(self._publisher.database, self._name)
+            database = self._publisher.database
+            self._watch = Watch(database, self._name)
+            self._firsts = FirstDeliveries(database, self._name, self._channel_topic, self._consumer.end_of)
+        await self._firsts.note(deliveries, windows)
         if (spec := self._registration.spec).match and self._registration.format == "registry":
             read = await decoded_reader(self._publisher.formats, "registry", deliveries)
             deliveries = keep_matching(deliveries, spec, self._outcomes, self._publisher.clock.now(), read)

@@ -15,7 +15,7 @@ from anabranch.services.worker.receivers.retry_guard import MaybeOvertaken, Over
 from anabranch.store.jobs import apply_events, retries
 from anabranch.store.jobs.create import Start, start_jobs
 from anabranch.store.jobs.job_rows import read_leaf
-from anabranch.store.kafka import lost_repeats
+from anabranch.store.kafka import lost_repeats, readings
 from anabranch.store.registry import receivers
 from anabranch.store.runs import replays
 
@@ -84,6 +84,15 @@ class Line:
         value = json.dumps([{"root": self.id, "source": "s", "receiver": "crm"} | each for each in events]).encode()
         record = apply_events.EventRecord(0, next(offsets), 0, 0, Content(key=None, value=value))
         assert await apply_events.apply_batch(self.database, "events", [record])
+
+    async def read(self, first, run, settled=b"", until=5, committed=None):
+        """A worker begins to read, and gives its deliveries that run."""
+        reading = readings.Reading("t", 0, self.now // 1000 + run * 1000, first, until, settled, self.now)
+        await readings.begin(self.database, "crm", [(reading, first if committed is None else committed)])
+
+    async def in_doubt(self):
+        pages = readings.in_doubt(self.database, "c", "crm", await self.database.now())
+        return [leaf.id.seq async for page in pages for leaf in page]
 
     async def failed(self, before=1000):
         async for repeats in lost_repeats.repeated(self.database, "crm"):
@@ -269,3 +278,48 @@ async def test_a_repeat_counts_when_it_is_folded_with_the_drop_of_the_next_one(l
 async def test_a_repeat_that_was_turned_away_fails_no_other_when_it_is_folded_with_the_first_run(line, order):
     await line.report(*[line.done(range(2), 1), line.ended(0, 2, "error")][::order])
     assert await line.failed() == [0]
+
+
+@pytest.mark.parametrize(
+    ("reported", "first", "settled", "expected"),
+    [
+        (range(5), 0, b"", [2, 3, 4]),
+        (range(5), 2, b"", [4]),
+        (range(5), 0, bytes([0b01010]), [2, 4]),
+        (range(5), 0, bytes([0b00001]), [3, 4]),
+        ([0, 1, 4], 1, b"", [4]),
+        ([0, 1, 4], 1, bytes([0b0110]), []),
+    ],
+)
+async def test_a_message_is_in_doubt_if_one_that_may_have_its_key_was_due_before_it(
+    line, reported, first, settled, expected
+):
+    await line.report(line.done(reported, 1, "kxkxk"))
+    await line.read(first, 2, settled)
+    assert await line.in_doubt() == expected
+
+
+async def test_a_message_is_in_doubt_behind_a_repeat_whose_first_run_was_never_reported(line):
+    await line.report(line.done([1, 2], 1))
+    await line.read(0, 2)
+    await line.report(line.done([0, 1], 2) | {"run": line.now // 1000 + 2000})
+    assert await line.in_doubt() == [2]
+
+
+async def test_no_message_is_in_doubt_without_a_key_or_in_another_partition_or_behind_one_that_is_turned_away(line):
+    await line.report(line.ended(0, 1, "error"), line.done([1, 2, 3], 1, ["k", "k", None, None]))
+    await line.report(line.done([4], 1, partition=1))
+    await line.read(0, 2)
+    assert await line.in_doubt() == []
+
+
+async def test_a_reading_is_kept_until_a_commit_has_passed_it_with_no_gap_left_to_check(line):
+    await line.report(line.done(range(3), 1))
+    await line.read(0, 2)
+    await line.read(5, 3, until=6)
+    assert await line.in_doubt() == [1, 2]
+    await line.database.fetch("update anabranch.gaps set repeats_checked = noticed")
+    await line.read(5, 4, until=6, committed=0)
+    assert await line.in_doubt() == [1, 2]
+    await line.read(5, 5, until=6)
+    assert await line.in_doubt() == []

@@ -1,5 +1,7 @@
 """A receiver whose worker can be killed after it has repeated only the first messages of each key."""
 
+import os
+
 from probes import is_open, note, wait_at
 
 from anabranch.sdk import App, Message
@@ -10,5 +12,7 @@ app = App()
 @app.receiver("erp", channel="bulk")
 async def erp(message: Message[int]):
     note("erp", message)
+    if is_open("dying"):
+        os._exit(1)
     if message.data >= 2 and is_open("repeating"):
         await wait_at("never")

@@ -1,0 +1,96 @@
+"""Where workers began to read, and so which messages were due to run again.
+
+A worker can die between a repeat and its report. If Kafka then loses the remaining repeats, no job log shows that a key
+was left on an earlier message, so every message that may have been undone in that way is taken to be.
+"""
+
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from itertools import count
+from typing import NamedTuple
+
+from ...schemas.jobs.replays import REPLAY_SOURCE
+from ...schemas.jobs.tree import Leaf, turned_away
+from ...schemas.kafka.records import position
+from ..database import Database
+from ..jobs.blocks import subjobs
+from ..jobs.job_rows import read_leaf
+
+# A commit that has passed a reading's end has passed its repeats, unless it has passed over a gap.
+_BEGIN = """
+    with passed as (
+        delete from anabranch.readings where (receiver, topic, partition) = ($1, $2, $3) and until <= $9
+            and not exists (select from anabranch.gaps where reader = $1 and repeats_checked <> noticed)
+    )
+    insert into anabranch.readings
+    values ($1, $2, $3, $4, $5, $6, $7, greatest($8, (select recreated from anabranch.topics where name = $2)))
+    on conflict do nothing
+"""
+_IN_READING = subjobs(
+    "(root, source, receiver) = (source.root, source.source, $2)",
+    "job.position >= $4 and job.position < $5 and job.started >= $7",
+)
+# A root's id begins with its time, as a run does. Only those up to the last that was `done` and did not run again.
+_DUE = f"""
+    with due as materialized (
+        select job.* from anabranch.sources as source, lateral (select * from {_IN_READING} as job offset 0) as job
+        where coalesce(source.channel = $1, true) and coalesce(source.finished >= $7, true)
+            and source.root >> 20 <= $3 and source.source <> {REPLAY_SOURCE}
+            and case when job.position - $4 between 0 and 8 * length($6::bytea) - 1
+                then get_bit($6, job.position - $4) = 0 else true end
+    )
+    select * from due where position <= (select max(position) from due where own_status = 'done' and run < $3)
+    order by position
+"""
+
+
+class Reading(NamedTuple):
+    topic: str
+    partition: int
+    run: int
+    """That of its first deliveries."""
+    first: int
+    until: int
+    """The partition's end at the time."""
+    settled: bytes
+    """A bit for each offset from `first` on, which is set if that record is not delivered again."""
+    since: int
+    """When the first message's tree was created. No message behind it was handled before that."""
+
+    def due_positions(self) -> Iterator[int]:
+        for index in count():
+            if index >= 8 * len(self.settled) or not self.settled[index >> 3] >> (index & 7) & 1:
+                yield position(self.partition, self.first + index)
+
+
+async def begin(database: Database, receiver: str, readings: Sequence[tuple[Reading, int]]) -> None:
+    """Each comes with the offset that was committed before it."""
+    async with database.connection() as connection:
+        await connection.executemany(_BEGIN, [(receiver, *reading, committed) for reading, committed in readings])
+
+
+async def in_doubt(database: Database, channel: str, receiver: str, before: int) -> AsyncGenerator[list[Leaf]]:
+    """For each reading, the `done` subjobs whose repeat never came, though an earlier one of their key may have.
+
+    The receiver must have passed all that Kafka held at the time `before`, and the rollup all its reports.
+    """
+    query = f"select {', '.join(Reading._fields)} from anabranch.readings where receiver = $1 and began < $2"
+    for reading in [Reading(*row) for row in await database.fetch(query, receiver, before)]:
+        span = position(reading.partition, reading.first), position(reading.partition, reading.until)
+        rows = await database.search(_DUE, channel, receiver, reading.run, *span, reading.settled, reading.since)
+        yield list(_behind_their_key(reading, [read_leaf(row) for row in rows]))
+
+
+async def forget(database: Database, receiver: str, before: int) -> None:
+    await database.fetch("delete from anabranch.readings where receiver = $1 and began < $2", receiver, before)
+
+
+def _behind_their_key(reading: Reading, due: Sequence[Leaf]) -> Iterator[Leaf]:
+    """A record that was never reported may have had any key."""
+    keys, any_key = set[bytes | None](), False
+    for leaf, expected in zip(due, reading.due_positions(), strict=False):
+        any_key = any_key or leaf.position != expected
+        unrepeated = leaf.own_status == "done" and leaf.run < reading.run
+        if unrepeated and leaf.key is not None and (any_key or leaf.key in keys):
+            yield leaf
+        if not turned_away(leaf.outcome, leaf.started, leaf.finished):
+            keys.add(leaf.key)
