@@ -9,7 +9,7 @@ from ...schemas.jobs.ids import JobId
 from ...schemas.jobs.tree import Node, Root
 from ..database import Connection, Database
 from ..kafka.run_floor import NEXT_RUN
-from ..sql import transpose
+from ..sql import lateral_lookup, transpose, update_each
 
 State = Literal["held", "lifted", "deleted"]
 
@@ -19,12 +19,19 @@ _PUT = f"""
     select *, $3, {NEXT_RUN} * 1000 from unnest($1::text[], $2::integer[])
     on conflict (job, generation) do update set state = $3, changed = anabranch.clock(), since = excluded.since
 """
-_LIFT = """
-    update anabranch.aborts as known
-    set state = 'lifted', changed = anabranch.clock(),
-        dropping = array(select distinct unnest(known.dropping || string_to_array(lifted.dropping, ' ')))
-    from unnest($1::text[], $2::text[]) as lifted (job, dropping) where known.job = lifted.job and state = 'held'
+_LOCK_HELD = f"""
+    select found.* from (select unnest($1::text[]) as job order by 1) as new,
+        {lateral_lookup("aborts", ["job"], "job, generation", "and state = 'held' order by 2 for no key update")}
 """
+_LIFT = update_each(
+    "aborts",
+    ["job", "generation"],
+    """
+    state = 'lifted', changed = anabranch.clock(),
+    dropping = array(select distinct unnest(known.dropping || string_to_array(new.dropping, ' ')))
+    """,
+    "unnest($1::text[], $2::integer[], $3::text[]) as new (job, generation, dropping)",
+)
 # In the order of the keys, so that two workers cannot deadlock.
 _ADD_DROPPING = """
     update anabranch.aborts set dropping = dropping || $3::text, changed = anabranch.clock()
@@ -57,12 +64,12 @@ async def record(
 
 async def lift(connection: Connection, jobs: Iterable[Node]) -> None:
     """A job may be given more than once, as it was at different times: all the receivers that had aborts count."""
-    dropping: defaultdict[JobId, set[str]] = defaultdict(set)
+    dropping: defaultdict[str, set[str]] = defaultdict(set)
     for job in jobs:
         below = job.descendants if job.children else {}
-        dropping[job.id].update([name for name, counts in below.items() if name and "aborted" in counts])
-    if dropping:
-        await connection.execute(_LIFT, *transpose((str(job), " ".join(names)) for job, names in dropping.items()))
+        dropping[str(job.id)].update([name for name, counts in below.items() if name and "aborted" in counts])
+    if dropping and (held := await connection.fetch(_LOCK_HELD, list(dropping))):
+        await connection.execute(_LIFT, *transpose((job, run, " ".join(dropping[job])) for job, run in held))
 
 
 async def add_dropping(database: Database, receiver: str, aborts: Iterable[tuple[JobId, int]]) -> None:

@@ -6,12 +6,13 @@ import json
 import pytest
 
 from anabranch.schemas.access import PLATFORM
+from anabranch.schemas.jobs.ids import JobId
 from anabranch.schemas.jobs.models import JobRequest
-from anabranch.schemas.jobs.tree import Outcome
+from anabranch.schemas.jobs.tree import Leaf, Outcome
 from anabranch.schemas.kafka.records import Content
 from anabranch.schemas.registry.models import FlowSpec
 from anabranch.store.database import KEPT_PLANS, connect
-from anabranch.store.jobs import apply_events, leases, operator_actions, search_index
+from anabranch.store.jobs import aborts, apply_events, leases, operator_actions, search_index
 from anabranch.store.jobs.create import Start, start_together
 from anabranch.store.maintenance import retention
 from anabranch.store.registry import flows
@@ -39,10 +40,10 @@ async def run_trees(database, count):
     await search_index.index_sources(database)
 
 
-async def rows_read(database):
+async def rows_read(database, tables=TABLES):
     await database.fetch("select pg_stat_force_next_flush()")
     query = "select sum(seq_tup_read + idx_tup_fetch) from pg_stat_user_tables where relname = any($1)"
-    return await database.fetchval(query, TABLES)
+    return await database.fetchval(query, tables)
 
 
 @pytest.mark.parametrize("analysed_at", [1, 3])
@@ -60,6 +61,22 @@ async def test_a_tree_reads_only_its_own_rows(database, analysed_at):
         await run_trees(planned_early, 5)
         assert await rows_read(planned_early) - before < 300
     assert await database.fetchval("select count(*) from anabranch.main_jobs where status <> 'done'") == 0
+
+
+async def test_lifting_aborts_reads_only_their_own_rows(database):
+    jobs = [JobId(1, 2, "a", seq) for seq in range(1000)]
+    add = "insert into anabranch.aborts (job, generation, state, since) select unnest($1::text[]), 0, 'held', 0"
+    async with connect(database.url, 1) as single:
+        await single.fetch("alter table anabranch.aborts set (autovacuum_enabled = off)")
+        await single.fetch("vacuum analyze anabranch.aborts")
+        for lifted in [jobs[:1]] * 7 + [jobs[:100]]:
+            if len(lifted) > 1:
+                await single.fetch(add, list(map(str, jobs)))
+            before = await rows_read(single, ["aborts"])
+            async with single.transaction() as connection:
+                await aborts.lift(connection, map(Leaf, lifted))
+        assert await rows_read(single, ["aborts"]) - before < 500
+    assert await database.fetchval("select count(*) from anabranch.aborts where state = 'lifted'") == 100
 
 
 async def test_deleted_trees_are_purged_whole_in_portions_and_others_are_left(database, monkeypatch):
