@@ -7,6 +7,7 @@ Nor will the repeat of a message that a crash had left uncommitted.
 """
 
 import asyncio
+from contextlib import aclosing
 from dataclasses import dataclass
 
 from ...schemas.jobs.tree import SourceNode
@@ -114,9 +115,10 @@ class Losses:
             watchdog.tick()
             error = f"an earlier message with its key ran again {lost}"
             await lost_repeats.fail_undone(database, reader.channel, repeats, error, before)
-        async for leaves in readings.in_doubt(database, reader.channel, reader.name, before):
-            watchdog.tick()
-            await lost_repeats.fail(database, leaves, f"an earlier message with its key may have run again {lost}")
+        async with aclosing(readings.in_doubt(database, reader.channel, reader.name, before)) as pages:
+            async for leaves in pages:
+                watchdog.tick()
+                await lost_repeats.fail(database, leaves, f"an earlier message with its key may have run again {lost}")
         await readings.forget(database, reader.name, before)
 
     async def _all_folded(self, inquiry: _Inquiry) -> bool:

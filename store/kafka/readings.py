@@ -4,26 +4,36 @@ A worker can die between a repeat and its report. If Kafka then loses the remain
 was left on an earlier message, so every message that may have been undone in that way is taken to be.
 """
 
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping, Sequence
 from itertools import count
 from typing import NamedTuple
 
 from ...schemas.jobs.replays import REPLAY_SOURCE
 from ...schemas.jobs.tree import Leaf, turned_away
 from ...schemas.kafka.records import position
-from ..database import Database
+from ..database import FRESH_PLANS, Database
 from ..jobs.blocks import subjobs
 from ..jobs.job_rows import read_leaf
+from ..sql import transpose
+from .group_offsets import Copy
 
-# A commit that has passed a reading's end has passed its repeats, unless it has passed over a gap.
+_PAGE = 5000
+# After the offsets were reset backward, a copy that is still ahead would hide a reset forward to it.
 _BEGIN = """
-    with passed as (
-        delete from anabranch.readings where (receiver, topic, partition) = ($1, $2, $3) and until <= $9
-            and not exists (select from anabranch.gaps where reader = $1 and repeats_checked <> noticed)
+    with rewound as (
+        update anabranch.group_offsets set next_offset = $9, metadata = ''
+        where (receiver, topic, partition) = ($1, $2, $3) and next_offset > $9
     )
     insert into anabranch.readings
     values ($1, $2, $3, $4, $5, $6, $7, greatest($8, (select recreated from anabranch.topics where name = $2)))
     on conflict do nothing
+"""
+_PASSED = """
+    delete from anabranch.readings
+    using unnest($2::text[], $3::integer[], $4::text[], $5::bigint[]) as new (name, number, id, next_offset)
+    where (receiver, topic, partition) = ($1, new.name, new.number) and until <= next_offset
+        and not exists (select from anabranch.topics where name = new.name and new.id = any(former_ids))
+        and not exists (select from anabranch.gaps where reader = $1 and repeats_checked <> noticed)
 """
 _IN_READING = subjobs(
     "(root, source, receiver) = (source.root, source.source, $2)",
@@ -68,29 +78,44 @@ async def begin(database: Database, receiver: str, readings: Sequence[tuple[Read
         await connection.executemany(_BEGIN, [(receiver, *reading, committed) for reading, committed in readings])
 
 
+async def end_passed(database: Database, receiver: str, commits: Mapping[tuple[str, int], Copy]) -> None:
+    """A worker's commit at a reading's end has passed its repeats, unless it has passed over a gap."""
+    await database.fetch(_PASSED, receiver, *transpose((*at, *each[:2]) for at, each in commits.items()))
+
+
 async def in_doubt(database: Database, channel: str, receiver: str, before: int) -> AsyncGenerator[list[Leaf]]:
-    """For each reading, the `done` subjobs whose repeat never came, though an earlier one of their key may have.
+    """In pages, the `done` subjobs whose repeat never came, though an earlier one of their key may have.
 
     The receiver must have passed all that Kafka held at the time `before`, and the rollup all its reports.
     """
     query = f"select {', '.join(Reading._fields)} from anabranch.readings where receiver = $1 and began < $2"
     for reading in [Reading(*row) for row in await database.fetch(query, receiver, before)]:
         span = position(reading.partition, reading.first), position(reading.partition, reading.until)
-        rows = await database.search(_DUE, channel, receiver, reading.run, *span, reading.settled, reading.since)
-        yield list(_behind_their_key(reading, [read_leaf(row) for row in rows]))
+        async with database.transaction(FRESH_PLANS) as connection:
+            due = await connection.cursor(_DUE, channel, receiver, reading.run, *span, reading.settled, reading.since)
+            walk = _Walk(reading)
+            while rows := await due.fetch(_PAGE):
+                yield list(walk.in_doubt(map(read_leaf, rows)))
 
 
 async def forget(database: Database, receiver: str, before: int) -> None:
     await database.fetch("delete from anabranch.readings where receiver = $1 and began < $2", receiver, before)
 
 
-def _behind_their_key(reading: Reading, due: Sequence[Leaf]) -> Iterator[Leaf]:
-    """A record that was never reported may have had any key."""
-    keys, any_key = set[bytes | None](), False
-    for leaf, expected in zip(due, reading.due_positions(), strict=False):
-        any_key = any_key or leaf.position != expected
-        unrepeated = leaf.own_status == "done" and leaf.run < reading.run
-        if unrepeated and leaf.key is not None and (any_key or leaf.key in keys):
-            yield leaf
-        if not turned_away(leaf.outcome, leaf.started, leaf.finished):
-            keys.add(leaf.key)
+class _Walk:
+    """Goes through the subjobs that were due in a reading, in the order of their positions."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._run, self._positions = reading.run, reading.due_positions()
+        self._keys, self._any_key = set[bytes | None](), False
+
+    def in_doubt(self, due: Iterable[Leaf]) -> Iterator[Leaf]:
+        for leaf in due:
+            # An offset with no subjob may be a message of any key that was never reported.
+            self._any_key = self._any_key or leaf.position != next(self._positions)
+            repeated, behind = leaf.run >= self._run, self._any_key or leaf.key in self._keys
+            if behind and not repeated and leaf.own_status == "done" and leaf.key is not None:
+                yield leaf
+            # What an earlier version of the app turned away, this one may have handled.
+            if not (repeated and turned_away(leaf.outcome, leaf.started, leaf.finished)):
+                self._keys.add(leaf.key)

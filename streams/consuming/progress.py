@@ -7,7 +7,7 @@ from contextlib import suppress
 from ...schemas.errors import UnreachableError
 from ...store.database import Database
 from ...store.jobs import apply_events
-from ...store.kafka import group_offsets, lost_records, topics
+from ...store.kafka import group_offsets, lost_records, readings, topics
 from ...store.kafka.group_offsets import Committer, Copy
 from ...store.registry import receivers
 from ...store.registry.receivers import Registration
@@ -102,6 +102,7 @@ class ReadProgress:
         """Stores what a worker has committed."""
         copies = {at: Copy(each.topic_id or "", *each, "worker") for at, each in commits.items()}
         await group_offsets.save(self._database, receiver, copies)
+        await readings.end_passed(self._database, receiver.name, copies)
 
     async def preserve_groups(self) -> None:
         """Copies every group's offsets, and gives Kafka back those that it has forgotten, for outside consumers."""

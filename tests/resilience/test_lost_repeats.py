@@ -60,7 +60,6 @@ async def test_later_messages_of_a_key_fail_when_the_worker_died_before_it_repor
     team, job = KafkaTeam(own), await own.run("bulk", count=4, keys=1)
     await own.stop("erp")
     team.uncommit("erp", "bulk")
-    await own.database.fetch("delete from anabranch.group_offsets")
     own.open_gate("dying")
     await own.start(erp="repeating_erp")
     await until(lambda: len(own.ledger(job.id)) == 1 + 4 + 1)
@@ -73,6 +72,21 @@ async def test_later_messages_of_a_key_fail_when_the_worker_died_before_it_repor
     [first, *later] = await statuses(own, job)
     assert first == ("done", None)
     assert [status for status, error in later if "may have run again after it" in error] == ["error"] * 3
+
+
+async def test_a_start_that_postgresql_was_too_slow_for_is_stored_later_and_forgotten_once_it_is_passed(own):
+    stored = "select count(*) from anabranch.readings"
+    own.open_gate("repeating")
+    await own.stop("erp")
+    async with own.database.transaction() as connection:
+        await connection.execute("lock table anabranch.readings")
+        job = await own.client.start("bulk", {"count": 4, "keys": 1})
+        await own.job_when(job.id, lambda job: "erp" in job.receivers and job.receivers["erp"].expected == 4)
+        await own.start(erp="repeating_erp")
+        await until(lambda: len(own.ledger(job.id)) == 1 + 3)
+    await until(lambda: own.database.fetchval(stored))
+    own.open_gate("never")
+    await until(lambda: own.database.fetchval(f"select ({stored}) = 0"))
 
 
 async def test_a_loss_leaves_alone_the_uncommitted_messages_that_nobody_began_to_repeat(own):

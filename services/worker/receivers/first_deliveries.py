@@ -1,13 +1,13 @@
 """Puts on record where a worker begins in each partition of its channel, for the case that Kafka loses its repeats."""
 
 import asyncio
-import contextlib
 from collections.abc import Callable
+from functools import partial
 
-from ....schemas.errors import UnreachableError
 from ....store.database import Database
 from ....store.kafka import readings
 from ....store.kafka.readings import Reading
+from ....streams.background.supervisor import retry_forever
 from ....streams.consuming.group_consumer import Windows
 from .delivery import Delivery
 
@@ -20,6 +20,7 @@ class FirstDeliveries:
     def __init__(self, database: Database, receiver: str, topic: str, end_of: Callable[[tuple[str, int]], int]) -> None:
         self._database, self._receiver, self._topic, self._end_of = database, receiver, topic, end_of
         self._begun: set[tuple[str, int]] = set()
+        self._writes: list[asyncio.Task[None]] = []
 
     async def note(self, deliveries: list[Delivery], windows: Windows) -> None:
         """Call it before the deliveries go to the executor."""
@@ -33,6 +34,10 @@ class FirstDeliveries:
                 reading = Reading(*at, delivery.run, first, self._end_of(at), settled, delivery.id.born)
                 new.append((reading, window.start))
         if new:
-            with contextlib.suppress(UnreachableError, TimeoutError):  # Receivers work on without PostgreSQL.
-                async with asyncio.timeout(_PATIENCE_SECONDS):
-                    await readings.begin(self._database, self._receiver, new)
+            write = partial(readings.begin, self._database, self._receiver, new)
+            self._writes.append(asyncio.create_task(retry_forever("noting where it began to read", write)))
+            await asyncio.wait(self._writes[-1:], timeout=_PATIENCE_SECONDS)  # Receivers work on without PostgreSQL.
+
+    def close(self) -> None:
+        for write in self._writes:
+            write.cancel()

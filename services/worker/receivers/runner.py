@@ -233,6 +233,7 @@ class ReceiverRunner:
         executor, self._executor = self._executor, None
         if executor:
             await executor.stop(seconds)
+            self._firsts.close()
             if seconds:  # Otherwise the partitions were lost, perhaps because a message froze this process.
                 await self._watch.leave()
         self._outcomes.guard.clear()

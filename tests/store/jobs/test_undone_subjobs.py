@@ -16,6 +16,7 @@ from anabranch.store.jobs import apply_events, retries
 from anabranch.store.jobs.create import Start, start_jobs
 from anabranch.store.jobs.job_rows import read_leaf
 from anabranch.store.kafka import lost_repeats, readings
+from anabranch.store.kafka.group_offsets import Copy
 from anabranch.store.registry import receivers
 from anabranch.store.runs import replays
 
@@ -85,10 +86,10 @@ class Line:
         record = apply_events.EventRecord(0, next(offsets), 0, 0, Content(key=None, value=value))
         assert await apply_events.apply_batch(self.database, "events", [record])
 
-    async def read(self, first, run, settled=b"", until=5, committed=None):
+    async def read(self, first, run, settled=b""):
         """A worker begins to read, and gives its deliveries that run."""
-        reading = readings.Reading("t", 0, self.now // 1000 + run * 1000, first, until, settled, self.now)
-        await readings.begin(self.database, "crm", [(reading, first if committed is None else committed)])
+        reading = readings.Reading("t", 0, self.now // 1000 + run * 1000, first, 5, settled, self.now)
+        await readings.begin(self.database, "crm", [(reading, first)])
 
     async def in_doubt(self):
         pages = readings.in_doubt(self.database, "c", "crm", await self.database.now())
@@ -292,8 +293,9 @@ async def test_a_repeat_that_was_turned_away_fails_no_other_when_it_is_folded_wi
     ],
 )
 async def test_a_message_is_in_doubt_if_one_that_may_have_its_key_was_due_before_it(
-    line, reported, first, settled, expected
+    line, reported, first, settled, expected, monkeypatch
 ):
+    monkeypatch.setattr(readings, "_PAGE", 2)
     await line.report(line.done(reported, 1, "kxkxk"))
     await line.read(first, 2, settled)
     assert await line.in_doubt() == expected
@@ -306,20 +308,22 @@ async def test_a_message_is_in_doubt_behind_a_repeat_whose_first_run_was_never_r
     assert await line.in_doubt() == [2]
 
 
-async def test_no_message_is_in_doubt_without_a_key_or_in_another_partition_or_behind_one_that_is_turned_away(line):
+async def test_no_message_is_in_doubt_without_a_key_or_in_another_partition_or_behind_a_repeat_turned_away(line):
     await line.report(line.ended(0, 1, "error"), line.done([1, 2, 3], 1, ["k", "k", None, None]))
     await line.report(line.done([4], 1, partition=1))
     await line.read(0, 2)
+    assert await line.in_doubt() == [1]
+    await line.report(line.ended(0, 2, "error") | {"run": line.now // 1000 + 2000})
     assert await line.in_doubt() == []
 
 
 async def test_a_reading_is_kept_until_a_commit_has_passed_it_with_no_gap_left_to_check(line):
     await line.report(line.done(range(3), 1))
     await line.read(0, 2)
-    await line.read(5, 3, until=6)
+    await readings.end_passed(line.database, "crm", {("t", 0): Copy("id", 5, "", "worker")})
     assert await line.in_doubt() == [1, 2]
     await line.database.fetch("update anabranch.gaps set repeats_checked = noticed")
-    await line.read(5, 4, until=6, committed=0)
+    await readings.end_passed(line.database, "crm", {("t", 0): Copy("id", 4, "", "worker")})
     assert await line.in_doubt() == [1, 2]
-    await line.read(5, 5, until=6)
+    await readings.end_passed(line.database, "crm", {("t", 0): Copy("id", 5, "", "worker")})
     assert await line.in_doubt() == []
