@@ -59,7 +59,7 @@ async def record(
     # A main job that never began has published nothing.
     begun = [job for job in jobs if not (isinstance(job, Root) and job.started is None and not job.generation)]
     if rows := {(str(job.id), forest.roots[job.id.root].generation) for job in begun}:
-        await connection.execute(_PUT, *transpose(rows), state)
+        await connection.execute(_PUT, *transpose(sorted(rows)), state)
 
 
 async def lift(connection: Connection, jobs: Iterable[Node]) -> None:

@@ -24,8 +24,9 @@ _BEGIN = """
         update anabranch.group_offsets set next_offset = $9, metadata = ''
         where (receiver, topic, partition) = ($1, $2, $3) and next_offset > $9
     )
-    insert into anabranch.readings
-    values ($1, $2, $3, $4, $5, $6, $7, greatest($8, (select recreated from anabranch.topics where name = $2)))
+    insert into anabranch.readings values ($1, $2, $3, $4, $5, $6, $7, greatest(
+        $8, (select recreated from anabranch.topics where name = $2 and recreated / 1000 <= $4)
+    ))
     on conflict do nothing
 """
 _PASSED = """
@@ -75,7 +76,7 @@ class Reading(NamedTuple):
 async def begin(database: Database, receiver: str, readings: Sequence[tuple[Reading, int]]) -> None:
     """Each comes with the offset that was committed before it."""
     async with database.connection() as connection:
-        await connection.executemany(_BEGIN, [(receiver, *reading, committed) for reading, committed in readings])
+        await connection.executemany(_BEGIN, sorted((receiver, *each, committed) for each, committed in readings))
 
 
 async def end_passed(database: Database, receiver: str, commits: Mapping[tuple[str, int], Copy]) -> None:
@@ -93,8 +94,9 @@ async def in_doubt(database: Database, channel: str, receiver: str, before: int)
         span = position(reading.partition, reading.first), position(reading.partition, reading.until)
         async with database.transaction(FRESH_PLANS) as connection:
             due = await connection.cursor(_DUE, channel, receiver, reading.run, *span, reading.settled, reading.since)
-            walk = _Walk(reading)
-            while rows := await due.fetch(_PAGE):
+            walk, more = _Walk(reading), True
+            while more:
+                more = len(rows := await due.fetch(_PAGE)) == _PAGE
                 yield list(walk.in_doubt(map(read_leaf, rows)))
 
 

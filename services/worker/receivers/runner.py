@@ -232,8 +232,8 @@ class ReceiverRunner:
     async def _drain(self, seconds: float) -> None:
         executor, self._executor = self._executor, None
         if executor:
-            await executor.stop(seconds)
-            self._firsts.close()
+            with contextlib.closing(self._firsts):
+                await executor.stop(seconds)
             if seconds:  # Otherwise the partitions were lost, perhaps because a message froze this process.
                 await self._watch.leave()
         self._outcomes.guard.clear()
