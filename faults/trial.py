@@ -15,6 +15,7 @@ _UNFINISHED = """
         or exists (select from anabranch.tasks where open) or exists (select from anabranch.outbox)
         or exists (select from anabranch.follow_ups where pending)
         or exists (select from anabranch.resource_states where status in ('new', 'in_progress'))
+        or exists (select from anabranch.gaps where reader <> '' and repeats_checked <> noticed)
 """
 _IN_WINDOWS = "select coalesce(sum(children), 0) from anabranch.sources where channel = $1"
 _ENDED = "select from anabranch.main_jobs where root = $1 and status::text = $2"

@@ -13,7 +13,7 @@ from .. import outbox
 from ..database import Connection, Database, Row
 from ..runs import checkpoints, endings
 from ..sql import Bulk, Write, array_text, lateral_lookup, transpose, write
-from . import blocks
+from . import blocks, late_reports
 from .job_rows import ROOT_COLUMNS, node_writes, read_leaf, read_root, read_source
 
 _SeqsByReceiver = defaultdict[tuple[int, int, str], list[int]]
@@ -84,7 +84,7 @@ async def prepare(connection: Connection, forest: Forest, reports: Sequence[Repo
         if isinstance(report, LeafReport) and report.message
     ]
     writes = blocks.settled_writes(folded.fresh) + node_writes(change.node for change in folded.touched)
-    writes += _KEEP_MESSAGES(copies)
+    writes += _KEEP_MESSAGES(copies) + late_reports.writes(folded, forest.now)
     due = {node.id[:1] for node, _ in folded.touched if isinstance(node, Leaf) and node.awaits_redelivery}
     return folded, writes + following + _REDELIVERIES_DUE(list(due)) + outbox.status_writes(forest, folded)
 

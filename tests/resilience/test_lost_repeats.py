@@ -111,3 +111,28 @@ async def test_a_loss_leaves_alone_the_keys_whose_repeats_all_ran(own):
     await checked(own)
     assert [(await own.client.job(each.id)).status for each in (job, later)] == ["done", "done"]
     assert len(own.ledger(job.id)) == 1 + 2 * 40
+
+
+async def test_messages_fail_whose_first_run_is_reported_only_after_the_loss_was_checked(own):
+    """The reports are those of a worker that froze before it had sent them all, and of the one that took over."""
+
+    def report(seqs, run):
+        rows = [[seq, "k", seq, now + 10 * run + seq, now + 10 * run + seq + 1] for seq in seqs]
+        event = {"type": "receiver.batch", "root": job.id, "source": path, "receiver": "erp", "run": run, "done": rows}
+        own.produce("events", event)
+
+    async def undone():
+        return [status for status, error in await statuses(own, job) if "ran again after it" in (error or "")]
+
+    await own.stop("erp")
+    job = await own.client.start("bulk", {"count": 4, "keys": 1})
+    await own.job_when(job.id, lambda job: "erp" in job.receivers and job.receivers["erp"].expected == 4)
+    now, path = await own.database.now(), await own.database.fetchval("select path from anabranch.sources")
+    report([0], 1)
+    report([0], 2)
+    await KafkaTeam(own).recreate("data.bulk")
+    await own.job_when(job.id, lambda job: job.status == "error")
+    await checked(own)
+    report([1, 2, 3], 1)
+    assert await until(undone) == ["error"] * 3
+    assert (await own.client.job(job.id)).status == "error"

@@ -15,7 +15,7 @@ from anabranch.services.worker.receivers.retry_guard import MaybeOvertaken, Over
 from anabranch.store.jobs import apply_events, retries
 from anabranch.store.jobs.create import Start, start_jobs
 from anabranch.store.jobs.job_rows import read_leaf
-from anabranch.store.kafka import lost_repeats, readings
+from anabranch.store.kafka import lost_records, lost_repeats, readings
 from anabranch.store.kafka.group_offsets import Copy
 from anabranch.store.registry import receivers
 from anabranch.store.runs import replays
@@ -327,3 +327,26 @@ async def test_a_reading_is_kept_until_a_commit_has_passed_it_with_no_gap_left_t
     assert await line.in_doubt() == [1, 2]
     await readings.end_passed(line.database, "crm", {("t", 0): Copy("id", 5, "", "worker")})
     assert await line.in_doubt() == []
+
+
+@pytest.mark.parametrize("presumed_lost", [False, True])
+@pytest.mark.parametrize("during_the_check", [False, True])
+async def test_a_first_run_that_is_reported_late_has_the_loss_checked_again(line, presumed_lost, during_the_check):
+    async def unchecked():
+        return await lost_records.unchecked_for_repeats(line.database, "crm", 2**62)
+
+    line.now -= 100_000_000
+    await line.report(line.done([0], 2))
+    if presumed_lost:
+        await line.report(*(line.ended(seq, 0, "error") for seq in (1, 2)))
+    noticed = await unchecked()
+    if not during_the_check:
+        await lost_records.note_repeats_checked(line.database, "crm", noticed)
+    await line.report(line.done(range(3), 1) if presumed_lost else line.done([1, 2], 1))
+    await lost_records.note_repeats_checked(line.database, "crm", noticed)
+    assert await unchecked()
+    await line.report(line.done([0], 1))
+    assert await line.failed() == [1, 2]
+    await lost_records.note_repeats_checked(line.database, "crm", await unchecked())
+    await line.report(line.done([3], 200))
+    assert not await unchecked()
