@@ -6,15 +6,15 @@ A worker that was frozen can report a message as `done` long after it ran, and a
 from operator import itemgetter
 
 from ...schemas.jobs.fold import Folded
-from ...schemas.jobs.tree import Leaf
+from ...schemas.jobs.tree import DELIVERED_AGAIN, Leaf
 from ...schemas.values.encoding import SECOND
 from ..sql import Bulk, Write
 
-_STARTED = itemgetter(3)
+_STARTED, _TEXT = itemgetter(3), itemgetter(2)
 # Changing `noticed` keeps a check that is under way from counting.
 _CHECK_AGAIN = Bulk(
     """
-    update anabranch.gaps set repeats_checked = least(repeats_checked, new.started), noticed = noticed + 1
+    update anabranch.gaps set repeats_checked = least(repeats_checked, new.started - 1), noticed = noticed + 1
     from {rows} where reader = new.receiver and noticed > new.started
     """,
     {"receiver": "text", "started": "bigint"},
@@ -27,8 +27,8 @@ def writes(folded: Folded, now: int) -> list[Write]:
     runs += [
         (node.started, node.id.receiver)
         for node, previous in folded.touched
-        if isinstance(node, Leaf) and node.own_status == "done" and node.status != previous
-        if node.started is not None and node.run >= 0
+        if isinstance(node, Leaf) and node.started is not None and node.run >= 0
+        if (node.own_status == "done" and node.status != previous) or DELIVERED_AGAIN in map(_TEXT, node.history)
     ]
     earliest = {receiver: started for started, receiver in sorted(runs, reverse=True) if started < now - SECOND}
     return _CHECK_AGAIN(sorted(earliest.items()))

@@ -65,7 +65,11 @@ async def unchecked_for_repeats(database: Database, reader: str, before: int) ->
 
 
 async def note_repeats_checked(database: Database, reader: str, noticed: int) -> None:
-    query = "update anabranch.gaps set repeats_checked = noticed where reader = $1 and noticed <= $2"
+    """Nothing is noted if that gap has changed since the check began."""
+    query = """
+        update anabranch.gaps set repeats_checked = noticed
+        where reader = $1 and noticed <= $2 and exists (select from anabranch.gaps where reader = $1 and noticed = $2)
+    """
     await database.fetch(query, reader, noticed)
 
 

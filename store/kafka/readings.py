@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ...schemas.jobs.replays import REPLAY_SOURCE
 from ...schemas.jobs.tree import Leaf, turned_away
 from ...schemas.kafka.records import position
+from ...schemas.values.encoding import SECOND
 from ..database import FRESH_PLANS, Database
 from ..jobs.blocks import subjobs
 from ..jobs.job_rows import read_leaf
@@ -18,6 +19,8 @@ from ..sql import transpose
 from .group_offsets import Copy
 
 _PAGE = 5000
+_KEPT = 86_400 * SECOND
+"""For so long after a loss, the readings before it are kept for runs that are reported late."""
 # After the offsets were reset backward, a copy that is still ahead would hide a reset forward to it.
 _BEGIN = """
     with rewound as (
@@ -29,12 +32,15 @@ _BEGIN = """
     ))
     on conflict do nothing
 """
-_PASSED = """
+_PASSED = f"""
     delete from anabranch.readings
     using unnest($2::text[], $3::integer[], $4::text[], $5::bigint[]) as new (name, number, id, next_offset)
     where (receiver, topic, partition) = ($1, new.name, new.number) and until <= next_offset
         and not exists (select from anabranch.topics where name = new.name and new.id = any(former_ids))
-        and not exists (select from anabranch.gaps where reader = $1 and repeats_checked <> noticed)
+        and not exists (
+            select from anabranch.gaps where reader = $1
+                and (repeats_checked <> noticed or noticed > greatest(began, anabranch.clock() - {_KEPT}))
+        )
 """
 _IN_READING = subjobs(
     "(root, source, receiver) = (source.root, source.source, $2)",
@@ -100,8 +106,9 @@ async def in_doubt(database: Database, channel: str, receiver: str, before: int)
                 yield list(walk.in_doubt(map(read_leaf, rows)))
 
 
-async def forget(database: Database, receiver: str, before: int) -> None:
-    await database.fetch("delete from anabranch.readings where receiver = $1 and began < $2", receiver, before)
+async def forget(database: Database, receiver: str, checked: int) -> None:
+    """Removes those of the readings that were checked at that time which no late report is expected for."""
+    await database.fetch("delete from anabranch.readings where receiver = $1 and began < $2", receiver, checked - _KEPT)
 
 
 class _Walk:

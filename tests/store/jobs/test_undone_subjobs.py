@@ -4,6 +4,7 @@ import itertools
 import json
 
 import pytest
+from support.system import move_clock
 
 from anabranch.schemas.access import PLATFORM
 from anabranch.schemas.jobs.ids import nested_path
@@ -350,3 +351,27 @@ async def test_a_first_run_that_is_reported_late_has_the_loss_checked_again(line
     await lost_records.note_repeats_checked(line.database, "crm", await unchecked())
     await line.report(line.done([3], 200))
     assert not await unchecked()
+
+
+async def test_a_repeat_that_is_reported_late_has_the_loss_checked_again(line):
+    line.now -= 100_000_000
+    await line.report(line.done(range(3), 1))
+    await line.database.fetch("update anabranch.gaps set repeats_checked = noticed")
+    await line.report(line.done([0], 2))
+    assert await lost_records.unchecked_for_repeats(line.database, "crm", 2**62)
+    assert await line.failed() == [1, 2]
+
+
+async def test_a_reading_from_before_a_loss_is_kept_a_day_for_late_reports(line):
+    async def tidy():
+        await readings.forget(line.database, "crm", await line.database.now())
+        await readings.end_passed(line.database, "crm", {("t", 0): Copy("id", 5, "", "worker")})
+
+    await line.read(0, 2)
+    await line.database.fetch("update anabranch.gaps set noticed = $1, repeats_checked = $1", await line.database.now())
+    await tidy()
+    await line.report(line.done(range(3), 1))
+    assert await line.in_doubt() == [1, 2]
+    await move_clock(line.database, 90_000)
+    await tidy()
+    assert await line.in_doubt() == []
