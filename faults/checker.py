@@ -202,7 +202,7 @@ def no_key_ends_on_an_old_message(evidence: "Evidence") -> Iterator[str]:
         after = line[max(index for index, entry in enumerate(line) if entry[0] == highest) + 1 :]
         lives = [entry[1:] for entry in after]
         if (_repeated(lives) or not all(thawed for _, thawed in lives)) and (source, receiver, highest) not in cut_off:
-            yield f"{receiver} handled {[entry[0] for entry in after]} of key {key} after its last, {highest}"
+            yield f"{receiver} handled {after} (seq, pid, thaws) of key {key} after its last, {highest}, of {source}"
 
 
 @rule

@@ -35,6 +35,7 @@ WAIT_SECONDS = 300
 # Also part of topic names and job ids, so it keeps to what Kafka and URLs take as it is.
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$"
 Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN)]
+TopicName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
 Label = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f]{1,200}$")]
 """A name that is only ever shown, in any script."""
 

@@ -9,13 +9,25 @@ from pydantic_core import from_json, to_json
 from ..errors import InvalidError
 from ..jobs.ids import JobId, locate, parse_root
 from ..jobs.state import Cursor, StateValue
-from ..limits import ERROR_CHARACTERS, KEY_CHARACTERS, RECEIVERS_PER_SOURCE, SEQ_MAX, Label, Micros, Name, Run, Seq
+from ..limits import (
+    ERROR_CHARACTERS,
+    KEY_CHARACTERS,
+    RECEIVERS_PER_SOURCE,
+    SEQ_MAX,
+    Label,
+    Micros,
+    Name,
+    Run,
+    Seq,
+    TopicName,
+)
 from ..values.encoding import clip, encode, format_validation_error, storable_result
 from ..values.exact import quote_long_fractions
 from .records import Content, stored_key
 
 Count = Annotated[int, Field(ge=0, le=SEQ_MAX + 1)]
 Position = Annotated[int, Field(ge=0, lt=2**63)]
+Offset = Annotated[int, Field(ge=0, lt=2**48)]
 Key = Annotated[bytes, AfterValidator(stored_key)]
 Text = Annotated[str, Field(max_length=6 * ERROR_CHARACTERS)]
 """Room for a clipped text, in which each character may have been escaped."""
@@ -141,6 +153,18 @@ class ReceiverBatch(_OfSource):
     )
 
 
+class ReadingBegan(_Event):
+    """Only workers send it, before they handle a partition's first message. `root` and `run` are that message's."""
+
+    type: Literal["reading.began"] = "reading.began"
+    receiver: Name
+    topic: TopicName
+    partition: int = Field(ge=0, lt=2**15)
+    first: Offset
+    until: Offset = Field(description="The partition's end at the time.")
+    settled: str = Field(max_length=4096, description="The metadata of a commit at `first`.")
+
+
 class ScenarioEnd(_EndFields):
     """How a scenario's own work ended: in an event, a robot's report or an ESB's reply."""
 
@@ -195,7 +219,7 @@ class LogBatch(_OfSource):
 TreeEvent = (
     SourceOpened | SourceCheckpoint | SourceClosed | ReceiverStarted | ReceiverFinished | ReceiverBatch | JobFinished
 )
-Event = Annotated[TreeEvent | LogLine | LogBatch, Field(discriminator="type")]
+Event = Annotated[TreeEvent | LogLine | LogBatch | ReadingBegan, Field(discriminator="type")]
 EVENTS = TypeAdapter(list[Event])
 _EVENT = TypeAdapter[Event](Event)
 _USERS_JSON = b'"result', b'"metadata"', b'"state"', b'"cursor"'

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, AnyHttpUrl, BaseModel, Field, model_validat
 
 from ..access import DEFAULT_DEPARTMENT, Caller
 from ..errors import InvalidError
-from ..limits import BATCH_MESSAGES, SECURE_URL, Label, Name, Seconds
+from ..limits import BATCH_MESSAGES, SECURE_URL, Label, Name, Seconds, TopicName
 from ..paging import Strict
 from ..values.matching import ABOUT_MATCH, Match
 
@@ -24,7 +24,6 @@ def _check_url(text: str) -> str:
 
 
 Url = Annotated[str, Field(max_length=2000), AfterValidator(_check_url)]
-TopicName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
 Format = Literal["json", "text", "bytes", "registry"]
 RateLimit = Annotated[float, Field(ge=0.001, le=1e6)]
 

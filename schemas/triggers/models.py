@@ -9,9 +9,8 @@ from ..calendars.models import Description
 from ..errors import InvalidError
 from ..jobs.models import JobRequest, Launch
 from ..jobs.status import Status
-from ..limits import Label, Name, Priority, Seconds
+from ..limits import Label, Name, Priority, Seconds, TopicName
 from ..paging import Paging, Strict
-from ..registry.models import TopicName
 from ..values.encoding import encode
 from ..values.matching import ABOUT_MATCH, Match, match_in_words, matches
 from .describe_rule import in_words

@@ -75,6 +75,7 @@ class Losses:
                 await self._inquire_into_events(noticed)
             elif name in readers:
                 await self._inquire(readers[name], noticed)
+        await readings.forget_finished(self._database)
 
     async def _inquire_into_events(self, noticed: int) -> None:
         inquiry = self._inquiries.setdefault(ROLLUP, _Inquiry(noticed, [], {}))
@@ -119,7 +120,6 @@ class Losses:
             async for leaves in pages:
                 watchdog.tick()
                 await lost_repeats.fail(database, leaves, f"an earlier message with its key may have run again {lost}")
-        await readings.forget(database, reader.name, before)
 
     async def _all_folded(self, inquiry: _Inquiry) -> bool:
         inquiry.events_end = inquiry.events_end or await self._progress.mark_events()

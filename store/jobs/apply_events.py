@@ -9,7 +9,7 @@ from ...schemas.jobs.reports import Report, to_report
 from ...schemas.kafka.events import Event, LogBatch, LogLine, parse_events
 from ...schemas.kafka.records import Content, Rejection
 from ..database import KEPT_PLANS, Connection, Database
-from ..kafka import message_copies
+from ..kafka import message_copies, readings
 from ..kafka.rejected import reject
 from ..maintenance import removed_messages
 from ..monitoring import throughput
@@ -69,6 +69,7 @@ async def apply_batch(database: Database, topic: str, records: Sequence[EventRec
             folded, writes = await trees.prepare(connection, forest, reports)
             writes += logs.block_writes([each for each in lines if isinstance(each, LogBatch)])
             writes += message_copies.due_writes(reports)
+            writes += readings.writes([e for _, events, _ in parsed for e in events if e.type == "reading.began"])
             await reject(connection, rejections)
             await _write_with_offsets(connection, writes + throughput.counter_writes(folded), topic, records)
     except _PassedOverError:
@@ -110,6 +111,9 @@ async def _admit(
     for record, events, unreadable in parsed:
         unknown: set[str] = set()
         for index, event in enumerate(events):
+            if event.type == "reading.began":  # It counts for other trees too, even if its own is gone.
+                event.at = event.at or record.timestamp
+                continue
             ref = parse_root(event.root)
             # Only the platform creates roots, and only it begins their runs.
             if not (root := forest.roots.get(ref.id)) or ref.run > root.generation:

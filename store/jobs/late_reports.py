@@ -14,8 +14,12 @@ _STARTED, _TEXT = itemgetter(3), itemgetter(2)
 # Changing `noticed` keeps a check that is under way from counting.
 _CHECK_AGAIN = Bulk(
     """
-    update anabranch.gaps set repeats_checked = least(repeats_checked, new.started - 1), noticed = noticed + 1
-    from {rows} where reader = new.receiver and noticed > new.started
+    update anabranch.gaps set repeats_checked = least(repeats_checked, late.started - 1), noticed = noticed + 1
+    from (
+        select reader, topic, partition, started from anabranch.gaps, {rows}
+        where reader = new.receiver and noticed > new.started order by reader, topic, partition for update of gaps
+    ) as late
+    where (gaps.reader, gaps.topic, gaps.partition) = (late.reader, late.topic, late.partition)
     """,
     {"receiver": "text", "started": "bigint"},
 )

@@ -4,53 +4,62 @@ A worker can die between a repeat and its report. If Kafka then loses the remain
 was left on an earlier message, so every message that may have been undone in that way is taken to be.
 """
 
-from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
 from itertools import count
 from typing import NamedTuple
 
+from ...schemas.jobs.ids import JobId, parse_root
 from ...schemas.jobs.replays import REPLAY_SOURCE
 from ...schemas.jobs.tree import Leaf, turned_away
+from ...schemas.kafka import bitmaps
+from ...schemas.kafka.events import ReadingBegan
 from ...schemas.kafka.records import position
 from ...schemas.values.encoding import SECOND
 from ..database import FRESH_PLANS, Database
 from ..jobs.blocks import subjobs
 from ..jobs.job_rows import read_leaf
-from ..sql import transpose
-from .group_offsets import Copy
+from ..sql import Bulk, Write
 
 _PAGE = 5000
 _KEPT = 86_400 * SECOND
 """For so long after a loss, the readings before it are kept for runs that are reported late."""
-# After the offsets were reset backward, a copy that is still ahead would hide a reset forward to it.
-_BEGIN = """
-    with rewound as (
-        update anabranch.group_offsets set next_offset = $9, metadata = ''
-        where (receiver, topic, partition) = ($1, $2, $3) and next_offset > $9
-    )
-    insert into anabranch.readings values ($1, $2, $3, $4, $5, $6, $7, greatest(
-        $8, (select recreated from anabranch.topics where name = $2 and recreated / 1000 <= $4)
-    ))
-    on conflict do nothing
-"""
-_PASSED = f"""
-    delete from anabranch.readings
-    using unnest($2::text[], $3::integer[], $4::text[], $5::bigint[]) as new (name, number, id, next_offset)
-    where (receiver, topic, partition) = ($1, new.name, new.number) and until <= next_offset
-        and not exists (select from anabranch.topics where name = new.name and new.id = any(former_ids))
-        and not exists (
-            select from anabranch.gaps where reader = $1
-                and (repeats_checked <> noticed or noticed > greatest(began, anabranch.clock() - {_KEPT}))
+_BEGIN = Bulk(
+    """
+    insert into anabranch.readings (receiver, topic, partition, run, first, until, settled, began, since)
+    select receiver, topic, partition, run, first, until, settled, began, greatest(
+        born, (select recreated from anabranch.topics where name = topic and recreated / 1000 <= run)
+    ) from {rows} on conflict do nothing
+    """,
+    {"receiver": "text", "topic": "text", "partition": "integer", "run": "bigint", "first": "bigint"}
+    | {"until": "bigint", "settled": "bytea", "began": "bigint", "born": "bigint"},
+)
+_FORGET = f"""
+    with registration as (select name, registered from anabranch.receivers where retired is null)
+    delete from anabranch.readings as reading
+    where receiver not in (select name from registration) or not exists (
+        select from anabranch.gaps where reader = reading.receiver
+            and (repeats_checked <> noticed or noticed > greatest(began, anabranch.clock() - {_KEPT}))
+    ) and (
+        exists (select from anabranch.gaps where reader = reading.receiver and repeats_checked > began)
+        or exists (
+            select from anabranch.group_offsets as copy join anabranch.topics on topics.id = topic_id
+            where (copy.receiver, copy.topic, copy.partition) = (reading.receiver, reading.topic, reading.partition)
+                and (copy.receiver, registered) in (table registration) and committer = 'worker'
+                and next_offset >= until
         )
+    )
 """
+# What has happened since the clock was put back can have any time, but no run below this.
+_FLOOR = "(select least_run from anabranch.run_floor)"
 _IN_READING = subjobs(
     "(root, source, receiver) = (source.root, source.source, $2)",
-    "job.position >= $4 and job.position < $5 and job.started >= $7",
+    "job.position >= $4 and job.position < $5 and (job.started >= $7 or job.run > $7 / 1000)",
 )
 # A root's id begins with its time, as a run does. Only those up to the last that was `done` and did not run again.
 _DUE = f"""
     with due as materialized (
         select job.* from anabranch.sources as source, lateral (select * from {_IN_READING} as job offset 0) as job
-        where coalesce(source.channel = $1, true) and coalesce(source.finished >= $7, true)
+        where coalesce(source.channel = $1, true) and coalesce(source.finished >= $7 or {_FLOOR} >= $7 / 1000, true)
             and source.root >> 20 <= $3 and source.source <> {REPLAY_SOURCE}
             and case when job.position - $4 between 0 and 8 * length($6::bytea) - 1
                 then get_bit($6, job.position - $4) = 0 else true end
@@ -60,8 +69,7 @@ _DUE = f"""
 """
 
 
-class Reading(NamedTuple):
-    topic: str
+class _Reading(NamedTuple):
     partition: int
     run: int
     """That of its first deliveries."""
@@ -75,19 +83,16 @@ class Reading(NamedTuple):
 
     def due_positions(self) -> Iterator[int]:
         for index in count():
-            if index >= 8 * len(self.settled) or not self.settled[index >> 3] >> (index & 7) & 1:
+            if not bitmaps.is_set(self.settled, index):
                 yield position(self.partition, self.first + index)
 
 
-async def begin(database: Database, receiver: str, readings: Sequence[tuple[Reading, int]]) -> None:
-    """Each comes with the offset that was committed before it."""
-    async with database.connection() as connection:
-        await connection.executemany(_BEGIN, sorted((receiver, *each, committed) for each, committed in readings))
-
-
-async def end_passed(database: Database, receiver: str, commits: Mapping[tuple[str, int], Copy]) -> None:
-    """A worker's commit at a reading's end has passed its repeats, unless it has passed over a gap."""
-    await database.fetch(_PASSED, receiver, *transpose((*at, *each[:2]) for at, each in commits.items()))
+def writes(events: Sequence[ReadingBegan]) -> list[Write]:
+    rows = [
+        (e.receiver, e.topic, e.partition, e.run, e.first, e.until, bitmaps.unpack(e.settled), e.at, _born(e.root))
+        for e in events
+    ]
+    return _BEGIN(sorted(rows))
 
 
 async def in_doubt(database: Database, channel: str, receiver: str, before: int) -> AsyncGenerator[list[Leaf]]:
@@ -95,8 +100,11 @@ async def in_doubt(database: Database, channel: str, receiver: str, before: int)
 
     The receiver must have passed all that Kafka held at the time `before`, and the rollup all its reports.
     """
-    query = f"select {', '.join(Reading._fields)} from anabranch.readings where receiver = $1 and began < $2"
-    for reading in [Reading(*row) for row in await database.fetch(query, receiver, before)]:
+    query = f"""
+        select {", ".join(_Reading._fields)} from anabranch.readings
+        where receiver = $1 and (began < $2 or {_FLOOR} > $2 / 1000)
+    """
+    for reading in [_Reading(*row) for row in await database.fetch(query, receiver, before)]:
         span = position(reading.partition, reading.first), position(reading.partition, reading.until)
         async with database.transaction(FRESH_PLANS) as connection:
             due = await connection.cursor(_DUE, channel, receiver, reading.run, *span, reading.settled, reading.since)
@@ -106,15 +114,19 @@ async def in_doubt(database: Database, channel: str, receiver: str, before: int)
                 yield list(walk.in_doubt(map(read_leaf, rows)))
 
 
-async def forget(database: Database, receiver: str, checked: int) -> None:
-    """Removes those of the readings that were checked at that time which no late report is expected for."""
-    await database.fetch("delete from anabranch.readings where receiver = $1 and began < $2", receiver, checked - _KEPT)
+async def forget_finished(database: Database) -> None:
+    """Removes those that a worker's commit has passed or a check has covered, and those of retired receivers."""
+    await database.fetch(_FORGET)
+
+
+def _born(root: str) -> int:
+    return JobId(parse_root(root).id).born
 
 
 class _Walk:
     """Goes through the subjobs that were due in a reading, in the order of their positions."""
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: _Reading) -> None:
         self._run, self._positions = reading.run, reading.due_positions()
         self._keys, self._any_key = set[bytes | None](), False
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from ...schemas.errors import UnreachableError
 from ...store.database import Database
 from ...store.jobs import apply_events
-from ...store.kafka import group_offsets, lost_records, readings, topics
+from ...store.kafka import group_offsets, lost_records, topics
 from ...store.kafka.group_offsets import Committer, Copy
 from ...store.registry import receivers
 from ...store.registry.receivers import Registration
@@ -96,13 +96,19 @@ class ReadProgress:
         ids = await topics.record_ids(self._database, self._cluster.settings.topic_prefix, ids)
         found = await self._standings(receiver, ids, commits)
         await self._note_resets(receiver, {at: each for at, each in found.items() if each.moved})
+        # After the offsets were reset backward, a copy that is still ahead would hide a reset forward to it.
+        rewound = {
+            at: Copy(each.topic_id, *each.commit, each.copy.committer)
+            for at, each in found.items()
+            if each.copy and each.copy.offset > each.commit.offset
+        }
+        await group_offsets.save(self._database, receiver, rewound)
         return found
 
     async def copy_commits(self, receiver: Registration, commits: Commits) -> None:
         """Stores what a worker has committed."""
         copies = {at: Copy(each.topic_id or "", *each, "worker") for at, each in commits.items()}
         await group_offsets.save(self._database, receiver, copies)
-        await readings.end_passed(self._database, receiver.name, copies)
 
     async def preserve_groups(self) -> None:
         """Copies every group's offsets, and gives Kafka back those that it has forgotten, for outside consumers."""

@@ -20,12 +20,12 @@ async def statuses(system, job):
     return [(each.status, each.error) for each in sorted(subjobs, key=lambda each: each.seq)]
 
 
-async def lose(team, loss):
+async def lose(team, loss, topic="data.bulk"):
     if loss == "recreated":
-        await team.recreate("data.bulk")
+        await team.recreate(topic)
     else:
         await until(lambda: team.is_empty("erp"))
-        team.reset_to_end("erp", "bulk")
+        team.reset_to_end("erp", topic.removeprefix("data."))
 
 
 async def checked(system):
@@ -74,19 +74,74 @@ async def test_later_messages_of_a_key_fail_when_the_worker_died_before_it_repor
     assert [status for status, error in later if "may have run again after it" in error] == ["error"] * 3
 
 
-async def test_a_start_that_postgresql_was_too_slow_for_is_stored_later_and_forgotten_once_it_is_passed(own):
-    stored = "select count(*) from anabranch.readings"
-    own.open_gate("repeating")
+async def test_later_messages_of_a_key_fail_when_the_worker_died_before_postgresql_knew_that_it_had_begun(own):
+    team, job = KafkaTeam(own), await own.run("bulk", count=4, keys=1)
     await own.stop("erp")
+    team.uncommit("erp", "bulk")
+    own.open_gate("dying")
     async with own.database.transaction() as connection:
         await connection.execute("lock table anabranch.readings")
-        job = await own.client.start("bulk", {"count": 4, "keys": 1})
-        await own.job_when(job.id, lambda job: "erp" in job.receivers and job.receivers["erp"].expected == 4)
         await own.start(erp="repeating_erp")
-        await until(lambda: len(own.ledger(job.id)) == 1 + 3)
+        await until(lambda: len(own.ledger(job.id)) == 1 + 4 + 1)
+        own.kill("erp")
+        await own.database.fetch(
+            "select pg_cancel_backend(pid) from pg_locks where not granted and database = "
+            "(select oid from pg_database where datname = current_database())"
+        )
+    await lose(team, "recreated")
+    await own.start(erp="erp")
+
+    await checked(own)
+    assert [status for status, _ in await statuses(own, job)] == ["done", "error", "error", "error"]
+
+
+@pytest.mark.parametrize("loss", ["recreated", "skipped"])
+async def test_later_messages_of_a_forced_replay_fail_when_the_worker_died_in_the_repeat_of_the_first(own, loss):
+    team, job = KafkaTeam(own), await own.run("bulk", count=4, keys=1)
+    replay = await own.client.replay("erp", job_id=job.id, force=True)
+    await own.job_when(replay.id, lambda job: job.status == "done")
+    await own.stop("erp")
+    team.uncommit("erp", "retry.erp")
+    own.open_gate("dying")
+    await own.start(erp="repeating_erp")
+    await until(lambda: len(own.ledger(replay.id)) == 4 + 1)
+    own.kill("erp")
+    await lose(team, loss, "retry.erp")
+    await own.start(erp="erp")
+
+    await checked(own)
+    [_, *later] = await statuses(own, replay)
+    assert [status for status, error in later if "ran again after it" in (error or "")] == ["error"] * 3
+    assert (await own.client.job(replay.id)).status == "error"
+
+
+async def test_a_key_ends_on_its_latest_retry_when_a_forced_one_before_it_is_repeated(own):
+    team, job = KafkaTeam(own), await own.run("bulk", count=2, keys=1)
+    subjobs = sorted(await own.jobs(root_id=job.id, kind="receiver"), key=lambda each: each.seq)
+    for subjob in subjobs:
+        await own.client.retry(subjob.id, force=subjob.seq == 0)
+        await own.job_when(job.id, lambda job: job.status == "done")
+    await own.stop("erp")
+    team.uncommit("erp", "retry.erp")
+    await own.start(erp="erp")
+    await until(lambda: team.committed("erp", "retry.erp") == 2)
+    assert [entry["seq"] for entry in own.ledger(job.id)[1:]] == [0, 1] * 3
+
+
+async def test_where_a_worker_began_is_forgotten_once_it_is_passed(own):
+    stored = "select count(*) from anabranch.readings"
+    own.open_gate("repeating")
+    await own.client.start("bulk", {"count": 4, "keys": 1})
     await until(lambda: own.database.fetchval(stored))
     own.open_gate("never")
     await until(lambda: own.database.fetchval(f"select ({stored}) = 0"))
+
+
+async def test_no_caller_of_the_api_can_say_where_a_worker_began(own):
+    job = await own.run("bulk", count=1, keys=1)
+    event = {"type": "reading.began", "root": job.id, "receiver": "erp", "topic": "t", "partition": 0}
+    status, problem = await own.call("POST", "events", json=[event | {"first": 0, "until": 1, "settled": ""}])
+    assert (status, "only workers send" in str(problem)) == (422, True)
 
 
 async def test_a_loss_leaves_alone_the_uncommitted_messages_that_nobody_began_to_repeat(own):

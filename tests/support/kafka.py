@@ -40,8 +40,9 @@ class KafkaTeam:
     @contextlib.contextmanager
     def group(self, receiver, channel):
         options = {"bootstrap.servers": self.system.kafka, "group.id": self.name(f"receiver.{receiver}")}
+        topic = self.name(channel if channel == f"retry.{receiver}" else f"data.{channel}")
         with contextlib.closing(Consumer(options)) as consumer:
-            yield consumer, [TopicPartition(self.name(f"data.{channel}"), number) for number in range(4)]
+            yield consumer, [TopicPartition(topic, number) for number in range(4)]
 
     def committed(self, receiver, channel):
         with self.group(receiver, channel) as (consumer, partitions), contextlib.suppress(KafkaException):

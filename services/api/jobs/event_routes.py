@@ -39,6 +39,8 @@ async def report_events(state: State, caller: Scenario, request: Request) -> Acc
     events, problems = parse_events(await request.body())
     if problems:
         raise InvalidError("; ".join(problems[:10]))
+    if any(event.type == "reading.began" for event in events):
+        raise InvalidError("only workers send `reading.began`")
     refs = [parse_root(event.root) for event in events]
     roots = await _read_roots(state, caller, set(refs))
     for event, ref in zip(events, refs, strict=True):

@@ -6,9 +6,9 @@ from typing import Annotated
 from fastapi import APIRouter, Body
 
 from ....schemas.errors import ConflictError, InvalidError, UnreachableError
-from ....schemas.limits import PAGE_ITEMS, Name
+from ....schemas.limits import PAGE_ITEMS, Name, TopicName
 from ....schemas.paging import Page
-from ....schemas.registry.models import Adopted, Channel, ChannelSpec, RecordPlace, TopicName
+from ....schemas.registry.models import Adopted, Channel, ChannelSpec, RecordPlace
 from ....schemas.topics.models import TopicInfo
 from ....store.jobs import adoption
 from ....store.registry import channels

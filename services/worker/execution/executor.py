@@ -45,6 +45,10 @@ class Listener(Generic[Heard]):
         """Asked before each attempt. A task that is not wanted ends `aborted` without one."""
         return None
 
+    def announce(self, tasks: list[Heard], now: int) -> asyncio.Future[None] | None:
+        """Told of each call before it is made. The call waits for what this returns, and that is not timed."""
+        return None
+
     def slow(self, task: Heard, started: int) -> None: ...
 
     def logged(self, task: Heard, number: int, level: str, text: str) -> None:
@@ -223,6 +227,7 @@ class Executor(Generic[Item]):
 
     async def _work(self, slot: _Slot[Item]) -> None:
         throttle, now, logged, set_capture = self._throttle, self._now, self._listener.logged, log_capture.current.set
+        announce = self._listener.announce
         while not self._stopped:
             if not (tasks := self._take()):
                 self._awake_idle -= 1
@@ -234,6 +239,10 @@ class Executor(Generic[Item]):
                 throttle.suspend()
                 self._undo(tasks)
                 continue
+            if announcement := announce(tasks, started):
+                if not await self._may_start_after(announcement, tasks):
+                    continue
+                started = now()
             if not self._waking:
                 self._waking, self._slice_end = True, started + _SLICE_MICROS
                 self._loop.call_soon(self._wake_slots)
@@ -265,6 +274,21 @@ class Executor(Generic[Item]):
                 return  # A cancellation that is still on its way must not reach the next call.
             if self._waking and ended > self._slice_end:  # Handlers that never wait must not starve the loop.
                 await asyncio.sleep(0)
+
+    async def _may_start_after(self, announcement: asyncio.Future[None], tasks: list[Item]) -> bool:
+        """The tasks keep their slot meanwhile. If they may not start after all, they go back in line."""
+        may_start = False
+        self._awake_idle -= 1
+        self._loop.call_soon(self._wake_slots)
+        try:
+            await asyncio.shield(announcement)
+            is_owner = not self._stopped and self._now() <= self._throttle.owned_until
+            may_start = is_owner and not any(map(self._listener.unwanted, tasks))
+        finally:
+            self._awake_idle += 1
+            if not may_start:
+                self._undo(tasks)
+        return may_start
 
     def _succeed(self, task: Item, result: Any, started: int, ended: int) -> None:
         self._throttle.breaker.succeeded()

@@ -49,6 +49,7 @@ class Outcomes(Listener[Delivery]):
         self._final: defaultdict[Window, list[int]] = defaultdict(list)
         self._flushing: asyncio.Task[None] | None = None
         self._awaiting: list[asyncio.Future[None]] = []
+        self._readings_sent: asyncio.Future[None] | None = None
         self.guard = RetryGuard(publisher, self._reported)
         self._guarded = self.guard.keys
 
@@ -58,6 +59,27 @@ class Outcomes(Listener[Delivery]):
         ):
             return reason
         return self.guard.refusal(task) if task.urgency else None
+
+    def reading_began(self, first: Delivery, until: int) -> None:
+        """Reports where a partition's deliveries begin, for the case that Kafka loses the rest of its repeats."""
+        (topic, partition), (offset, settled) = first.window.at, first.window.checkpoint()
+        event = {"type": "reading.began", "root": first.origin.root, "run": first.run, "at": self._now()}
+        event |= {"receiver": first.route.receiver, "topic": topic, "partition": partition}
+        self._events.append((first.route.root, encode(event | {"first": offset, "until": until, "settled": settled})))
+        self._readings_sent = self._when_sent()
+
+    def announce(self, tasks: list[Delivery], now: int) -> asyncio.Future[None] | None:
+        """No repeat may undo a later message of its key before Kafka has a trace of it, since this worker may die.
+
+        For a channel's messages the trace is the reading. A retry that nothing keeps from overwriting has its own.
+        """
+        if self.guard.has_seen_force and (forced := [each for each in tasks if self.guard.lets_overwrite(each)]):
+            for task in forced:
+                self.slow(task, now)
+            return self._when_sent()
+        if self._readings_sent and self._readings_sent.done():
+            self._readings_sent = None
+        return self._readings_sent
 
     def logged(self, task: Delivery, number: int, level: str, text: str) -> None:
         self._lines.append((task.route, task.attempt, (task.seq, self._now(), number, level, text)))
@@ -122,9 +144,12 @@ class Outcomes(Listener[Delivery]):
 
     async def _reported(self) -> None:
         """Returns once Kafka has all that is known now. Under load, `flushed` would wait for later outcomes too."""
+        await asyncio.shield(self._when_sent())
+
+    def _when_sent(self) -> asyncio.Future[None]:
         self._awaiting.append(sent := self._publisher.loop.create_future())
         self._flush_soon()
-        await asyncio.shield(sent)
+        return sent
 
     def _packed(
         self, task: Delivery, status: Literal["done", "skipped"], detail: bytes | None, started: int, ended: int

@@ -63,6 +63,8 @@ class RetryGuard:
         self._publisher, self._reported = publisher, reported
         self.keys: dict[bytes | None, _GuardedKey] = {}
         """Those that have a guarded retry."""
+        self.has_seen_force = False
+        """Whether it has admitted a retry that may write over a later message."""
         self._verdicts: dict[Delivery, Stopped | None] = {}
         self._unjudged: list[Delivery] = []
         self._hold = publisher.loop.create_future()
@@ -75,6 +77,8 @@ class RetryGuard:
                 self.keys.setdefault(retry.key, _GuardedKey()).retries += 1
                 retry.hold, self._verdicts[retry] = self._hold, None
                 self._unjudged.append(retry)
+            else:
+                self.has_seen_force = True
         if self._unjudged and not self._judging:
             self._judging = asyncio.create_task(self._judge_all(channel))
 
@@ -83,7 +87,10 @@ class RetryGuard:
         if self._judging:
             self._judging.cancel()
         self.keys.clear()
-        self._verdicts, self._unjudged, self._judging = {}, [], None
+        self._verdicts, self._unjudged, self._judging, self.has_seen_force = {}, [], None, False
+
+    def lets_overwrite(self, task: Delivery) -> bool:
+        return task.urgency > 0 and task.key is not None and task not in self._verdicts
 
     def refusal(self, retry: Delivery) -> Stopped | None:
         if retry not in self._verdicts:
@@ -124,7 +131,9 @@ class RetryGuard:
             if leaf is None:
                 verdicts[retry] = NothingToReport("it is deleted")
             elif leaf.run >= retry.asked and _can_be_restated(leaf):
-                verdicts[retry] = AlreadyHandled(leaf)
+                # The repeat of a forced retry may undo it, and then a key's latest message must run again too.
+                if not self.has_seen_force or leaf.id in overtaken.sure or leaf.id in overtaken.doubtful:
+                    verdicts[retry] = AlreadyHandled(leaf)
             elif leaf.id in overtaken.sure:
                 verdicts[retry] = Overtaken()
             elif leaf.id in overtaken.doubtful:

@@ -37,7 +37,6 @@ from .calling import Handling
 from .decoding import decoded_reader
 from .delivery import Delivery, Route
 from .filtering import keep_matching
-from .first_deliveries import FirstDeliveries
 from .outcome_reporter import Outcomes
 from .poison import Watch
 from .positions import find_addresses
@@ -92,10 +91,8 @@ class ReceiverRunner:
         if self._executor is None:
             size, clock = self._handling.batch_size, self._publisher.clock
             self._executor = Executor(self._call, self._outcomes, self._registration.spec, clock, self.throttle, size)
-            database = self._publisher.database
-            self._watch = Watch(database, self._name)
-            self._firsts = FirstDeliveries(database, self._name, self._channel_topic, self._consumer.end_of)
-        await self._firsts.note(deliveries, windows)
+            self._watch, self._begun = Watch(self._publisher.database, self._name), set[tuple[str, int]]()
+        self._report_readings(deliveries, windows)
         if (spec := self._registration.spec).match and self._registration.format == "registry":
             read = await decoded_reader(self._publisher.formats, "registry", deliveries)
             deliveries = keep_matching(deliveries, spec, self._outcomes, self._publisher.clock.now(), read)
@@ -106,6 +103,13 @@ class ReceiverRunner:
             self._executor.call = partial(self._watch.call, self._call)
         self._outcomes.guard.admit(deliveries, self._registration.channel)
         self._executor.submit(deliveries)
+
+    def _report_readings(self, deliveries: list[Delivery], windows: Windows) -> None:
+        for at, window in windows.items():
+            is_new = at[0] == self._channel_topic and at not in self._begun and window.load()
+            if is_new and (first := next((each for each in deliveries if each.window is window), None)):
+                self._begun.add(at)
+                self._outcomes.reading_began(first, max(self._consumer.end_of(at), window.next))
 
     async def _read(self, records: list[Any], windows: Windows, run: int) -> list[Delivery]:
         """Empties the list, so that each record is freed as soon as it is read."""
@@ -232,8 +236,7 @@ class ReceiverRunner:
     async def _drain(self, seconds: float) -> None:
         executor, self._executor = self._executor, None
         if executor:
-            with contextlib.closing(self._firsts):
-                await executor.stop(seconds)
+            await executor.stop(seconds)
             if seconds:  # Otherwise the partitions were lost, perhaps because a message froze this process.
                 await self._watch.leave()
         self._outcomes.guard.clear()

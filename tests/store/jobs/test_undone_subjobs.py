@@ -10,13 +10,14 @@ from anabranch.schemas.access import PLATFORM
 from anabranch.schemas.jobs.ids import nested_path
 from anabranch.schemas.jobs.models import JobInfo, JobRequest
 from anabranch.schemas.jobs.replays import ReplayPlan, ReplayRequest, replay_place
+from anabranch.schemas.kafka import bitmaps
 from anabranch.schemas.kafka.records import Content
 from anabranch.schemas.registry.models import ReceiverSpec
 from anabranch.services.worker.receivers.retry_guard import MaybeOvertaken, Overtaken
 from anabranch.store.jobs import apply_events, retries
 from anabranch.store.jobs.create import Start, start_jobs
 from anabranch.store.jobs.job_rows import read_leaf
-from anabranch.store.kafka import lost_records, lost_repeats, readings
+from anabranch.store.kafka import group_offsets, lost_records, lost_repeats, readings, run_floor, topics
 from anabranch.store.kafka.group_offsets import Copy
 from anabranch.store.registry import receivers
 from anabranch.store.runs import replays
@@ -61,11 +62,7 @@ class Line:
 
     async def replay(self, seqs):
         """Replays with `force`. Returns what a worker's reports of it have in common, which includes no position."""
-
-        async def starts():
-            return [0], [0]
-
-        receiver = await receivers.register(self.database, PLATFORM, "crm", ReceiverSpec(channel="c"), starts)
+        receiver = await self.register()
         request = ReplayRequest(job_id=self.id, force=True)
         plan = ReplayPlan(channel="c", topic="t", topic_id=None, spans={}, force=True)
         job = await replays.begin(self.database, PLATFORM, receiver, request, plan, None)
@@ -87,10 +84,25 @@ class Line:
         record = apply_events.EventRecord(0, next(offsets), 0, 0, Content(key=None, value=value))
         assert await apply_events.apply_batch(self.database, "events", [record])
 
-    async def read(self, first, run, settled=b""):
+    async def read(self, first, run, settled=b"", **more):
         """A worker begins to read, and gives its deliveries that run."""
-        reading = readings.Reading("t", 0, self.now // 1000 + run * 1000, first, 5, settled, self.now)
-        await readings.begin(self.database, "crm", [(reading, first)])
+        event = {"type": "reading.began", "topic": "t", "partition": 0, "first": first, "until": 5}
+        when = {"run": self.now // 1000 + run * 1000, "at": await self.database.now()}
+        await self.report(event | when | {"settled": bitmaps.pack(settled)} | more)
+
+    async def register(self):
+        async def starts():
+            return [0], [0]
+
+        return await receivers.register(self.database, PLATFORM, "crm", ReceiverSpec(channel="c"), starts)
+
+    async def commit(self, offset, committer="worker", topic_id="id"):
+        """The dispatcher then tidies up."""
+        await topics.record_ids(self.database, "prefix", {"t": "id"})
+        await group_offsets.save(
+            self.database, await self.register(), {("t", 0): Copy(topic_id, offset, "", committer)}
+        )
+        await readings.forget_finished(self.database)
 
     async def in_doubt(self):
         pages = readings.in_doubt(self.database, "c", "crm", await self.database.now())
@@ -321,13 +333,64 @@ async def test_no_message_is_in_doubt_without_a_key_or_in_another_partition_or_b
 async def test_a_reading_is_kept_until_a_commit_has_passed_it_with_no_gap_left_to_check(line):
     await line.report(line.done(range(3), 1))
     await line.read(0, 2)
-    await readings.end_passed(line.database, "crm", {("t", 0): Copy("id", 5, "", "worker")})
+    await line.commit(5)
     assert await line.in_doubt() == [1, 2]
     await line.database.fetch("update anabranch.gaps set repeats_checked = noticed")
-    await readings.end_passed(line.database, "crm", {("t", 0): Copy("id", 4, "", "worker")})
-    assert await line.in_doubt() == [1, 2]
-    await readings.end_passed(line.database, "crm", {("t", 0): Copy("id", 5, "", "worker")})
+    for commit in (4,), (5, "outside"), (5, "worker", "of another topic"):
+        await line.commit(*commit)
+        assert await line.in_doubt() == [1, 2]
+    await line.commit(5)
     assert await line.in_doubt() == []
+
+
+async def test_a_reading_goes_with_its_receiver(line):
+    await line.report(line.done(range(3), 1))
+    await line.read(0, 2)
+    await line.commit(0)
+    assert await line.in_doubt() == [1, 2]
+    await line.database.fetch("update anabranch.receivers set retired = anabranch.clock()")
+    await readings.forget_finished(line.database)
+    assert await line.in_doubt() == []
+
+
+@pytest.mark.parametrize("settled", ["anabranch:\0\u00e9", "anabranch-z:AAAA", "by hand"])
+async def test_a_reading_counts_though_its_own_tree_is_gone_and_its_bitmap_is_unreadable(line, settled):
+    await line.report(line.done(range(3), 1))
+    event = {"type": "reading.began", "root": f"{1:016x}", "topic": "t", "partition": 0, "first": 0, "until": 5}
+    await line.report(event | {"run": line.now // 1000 + 2000, "settled": settled})
+    assert await line.in_doubt() == [1, 2]
+    assert await line.database.fetch("select * from anabranch.rejected") == []
+
+
+@pytest.mark.parametrize("put_back", ["before the first run", "before the check"])
+async def test_messages_are_in_doubt_though_the_clock_was_put_back(line, put_back):
+    async def put_the_clock_back():
+        await move_clock(line.database, -3600)
+        return await run_floor.note_time(line.database, line.now)
+
+    run = line.now // 1000
+    if put_back == "before the first run":
+        run, line.now = await put_the_clock_back(), line.now - 3600_000_000
+    closed = {"type": "source.closed", "channel": "c", "messages": 3, "receivers": ["crm"], "status": "done"}
+    await line.report(line.done(range(3), 1) | {"run": run}, closed | {"at": line.now})
+    await line.report(
+        {"type": "reading.began", "topic": "t", "partition": 0, "first": 0, "until": 5, "settled": ""}
+        | {"run": run + 1000, "at": line.now + 2_000_000}
+    )
+    if put_back == "before the check":
+        await put_the_clock_back()
+    else:
+        await move_clock(line.database, -3590)
+    assert await line.in_doubt() == [1, 2]
+
+
+async def test_a_check_does_not_count_for_an_older_gap_once_a_late_report_has_changed_the_newer(line):
+    line.now -= 100_000_000
+    await line.database.fetch("insert into anabranch.gaps (reader, topic, partition, until) values ('crm', 't', 1, 1)")
+    noticed = await lost_records.unchecked_for_repeats(line.database, "crm", 2**62)
+    await line.report(line.done([1], 1))
+    await lost_records.note_repeats_checked(line.database, "crm", noticed)
+    assert await line.database.fetchval("select max(repeats_checked) from anabranch.gaps") < line.now
 
 
 @pytest.mark.parametrize("presumed_lost", [False, True])
@@ -363,15 +426,11 @@ async def test_a_repeat_that_is_reported_late_has_the_loss_checked_again(line):
 
 
 async def test_a_reading_from_before_a_loss_is_kept_a_day_for_late_reports(line):
-    async def tidy():
-        await readings.forget(line.database, "crm", await line.database.now())
-        await readings.end_passed(line.database, "crm", {("t", 0): Copy("id", 5, "", "worker")})
-
     await line.read(0, 2)
     await line.database.fetch("update anabranch.gaps set noticed = $1, repeats_checked = $1", await line.database.now())
-    await tidy()
+    await line.commit(5)
     await line.report(line.done(range(3), 1))
     assert await line.in_doubt() == [1, 2]
     await move_clock(line.database, 90_000)
-    await tidy()
+    await line.commit(0)
     assert await line.in_doubt() == []

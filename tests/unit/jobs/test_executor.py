@@ -3,7 +3,9 @@
 import asyncio
 import random
 from collections import defaultdict
+from types import SimpleNamespace
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.system import until
@@ -66,6 +68,55 @@ async def test_keys_keep_their_order_through_retries_within_the_concurrency():
     await executor.stop(1)
     assert (sorted(ended), most) == (list(range(2000)), 8)
     assert all(calls == sorted(calls) and not any(overlap for _, overlap in calls) for calls in seen.values())
+
+
+class Announcer(Recorder):
+    def __init__(self):
+        super().__init__()
+        self.announced, self.aborted, self.called = [], set(), []
+        self.sent = asyncio.get_running_loop().create_future()
+
+    def announce(self, tasks, now):
+        self.announced += [task.number for task in tasks]
+        return self.sent
+
+    def unwanted(self, task):
+        return Stopped("aborted") if task.number in self.aborted else None
+
+    async def call(self, tasks):
+        self.called += [task.number for task in tasks]
+
+
+async def test_a_call_waits_in_its_slot_for_its_announcement_and_that_uses_none_of_its_timeout():
+    listener, clock = Announcer(), SimpleNamespace(now=lambda: now)
+    now, tasks = 0, [Numbered(number, None) for number in range(5)]
+    executor = Executor(listener.call, listener, ReceiverSpec(channel="c", concurrency=3), clock, Throttle())
+    executor.submit(tasks)
+    await until(lambda: len(listener.announced) == 3)
+    now = 10**12
+    executor._tick()
+    assert (listener.announced, listener.called) == ([0, 1, 2], [])
+    listener.sent.set_result(None)
+    await until(lambda: len(listener.ended) == 5)
+    await executor.stop(1)
+    assert (sorted(listener.called), {task.attempt for task in tasks}) == ([0, 1, 2, 3, 4], {1})
+
+
+@pytest.mark.parametrize("meanwhile", ["aborted", "stopped", "frozen"])
+async def test_an_announced_call_is_not_made_if_it_may_no_longer_start(meanwhile):
+    listener, throttle, task = Announcer(), Throttle(), Numbered(0, b"a")
+    executor = Executor(listener.call, listener, ReceiverSpec(channel="c"), Clock(), throttle)
+    executor.submit([task])
+    await until(lambda: listener.announced)
+    listener.sent.set_result(None)
+    if meanwhile == "aborted":
+        listener.aborted.add(0)
+        await until(lambda: listener.ended)
+    elif meanwhile == "frozen":
+        throttle.confirm_ownership(0)
+        await until(lambda: throttle.watching)
+    await executor.stop(1)
+    assert (listener.called, task.attempt) == ([], 1 if meanwhile == "aborted" else 0)
 
 
 async def test_a_key_in_backoff_holds_no_lane():
