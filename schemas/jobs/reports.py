@@ -127,6 +127,7 @@ def to_report(event: TreeEvent, timestamp: int, default_receivers: Callable[[Roo
         outcome, started, message = Outcome(event.run, event.attempt, "running"), at, None
     else:
         detail = (_detail(event) or {}) | {"dropped": True} if event.dropped else _detail(event)
+        detail = (detail or {}) | {"asked": event.asked} if event.asked else detail
         outcome = Outcome(event.run, event.attempt, event.status, event.sources, detail)
         started, message = event.started, event.message
     return LeafReport(root, place, event.receiver, event.seq, outcome, at, started, event.key, event.position, message)

@@ -38,8 +38,8 @@ class Outcome(NamedTuple):
     children: int = 0
     """The sources that a job opened, or the messages that a source published."""
     detail: dict[str, Any] | None = None
-    """`error`, `result` and `metadata`. A source's also holds `receivers` and `unsent`, a subjob's `dropped`, and a
-    main job's `state`."""
+    """`error`, `result` and `metadata`. A source's also holds `receivers` and `unsent`, a subjob's `dropped` and
+    `asked`, and a main job's `state`."""
 
     @property
     def checkpointed(self) -> int:

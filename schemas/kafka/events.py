@@ -134,6 +134,7 @@ class ReceiverFinished(_EndFields, _OfReceiver):
         default=False,
         description="With `aborted`: it was given up for an operator's abort, and is sent again once that is lifted.",
     )
+    asked: Run | None = Field(default=None, description="Only from workers: a forced retry's `anabranch-run` header.")
 
 
 class ReceiverBatch(_OfSource):

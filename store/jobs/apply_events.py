@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...schemas.jobs.fold import Forest
 from ...schemas.jobs.ids import RootRef, parse_root
 from ...schemas.jobs.reports import Report, to_report
-from ...schemas.kafka.events import Event, LogBatch, LogLine, parse_events
+from ...schemas.kafka.events import Event, LogBatch, LogLine, ReadingBegan, parse_events
 from ...schemas.kafka.records import Content, Rejection
 from ..database import KEPT_PLANS, Connection, Database
 from ..kafka import message_copies, readings
@@ -64,12 +64,11 @@ async def apply_batch(database: Database, topic: str, records: Sequence[EventRec
     try:
         async with database.transaction(KEPT_PLANS) as connection:
             forest = await trees.lock(connection, {parse_root(e.root).id for _, events, _ in parsed for e in events})
-            reports, lines, rejections = await _admit(connection, forest, topic, parsed)
+            reports, lines, begun, rejections = await _admit(connection, forest, topic, parsed)
             await logs.add_lines(connection, [each for each in lines if isinstance(each, LogLine)])
             folded, writes = await trees.prepare(connection, forest, reports)
             writes += logs.block_writes([each for each in lines if isinstance(each, LogBatch)])
-            writes += message_copies.due_writes(reports)
-            writes += readings.writes([e for _, events, _ in parsed for e in events if e.type == "reading.began"])
+            writes += message_copies.due_writes(reports) + readings.writes(begun)
             await reject(connection, rejections)
             await _write_with_offsets(connection, writes + throughput.counter_writes(folded), topic, records)
     except _PassedOverError:
@@ -93,7 +92,7 @@ async def _write_with_offsets(
 
 async def _admit(
     connection: Connection, forest: Forest, topic: str, parsed: Sequence[_Parsed]
-) -> tuple[list[Report], list[LogLine | LogBatch], list[Rejection]]:
+) -> tuple[list[Report], list[LogLine | LogBatch], list[ReadingBegan], list[Rejection]]:
     unnamed = {
         event.channel
         for _, events, _ in parsed
@@ -107,12 +106,12 @@ async def _admit(
         return [each.name for each in history if each.channel == channel and each.covers(forest.roots[root.id].created)]
 
     reports, lines, rejections = list[Report](), list[LogLine | LogBatch](), list[Rejection]()
-    treeless: list[Event] = []
+    begun, treeless = list[ReadingBegan](), list[Event]()
     for record, events, unreadable in parsed:
         unknown: set[str] = set()
         for index, event in enumerate(events):
             if event.type == "reading.began":  # It counts for other trees too, even if its own is gone.
-                event.at = event.at or record.timestamp
+                begun.append(event.model_copy(update={"at": event.at or record.timestamp}))
                 continue
             ref = parse_root(event.root)
             # Only the platform creates roots, and only it begins their runs.
@@ -130,4 +129,4 @@ async def _admit(
         if problems := unreadable[:10] + [f"unknown root {root!r}" for root in sorted(unknown)[:10]]:
             rejections.append(Rejection(topic, record.partition, record.offset, record.content, "; ".join(problems)))
     await removed_messages.note_late(connection, treeless)
-    return reports, lines, rejections
+    return reports, lines, begun, rejections

@@ -52,6 +52,16 @@ async def note(database: Database, gaps: Sequence[Gap]) -> None:
         await database.fetch(_NOTE, *transpose(sorted(gaps)))
 
 
+async def note_positions(database: Database, reader: str, offsets: Mapping[tuple[str, int], int]) -> None:
+    """A reader that has gone back before the end of a gap can miss the same records again, which is a new gap."""
+    query = """
+        update anabranch.gaps set until = next_offset
+        from unnest($2::text[], $3::integer[], $4::bigint[]) as new (name, number, next_offset)
+        where (reader, topic, partition) = ($1, name, number) and until > next_offset
+    """
+    await database.fetch(query, reader, *transpose((*at, offset) for at, offset in offsets.items()))
+
+
 async def noticed(database: Database) -> dict[str, int]:
     """When each reader's latest gap was noticed. No tree created since can have lost anything to it."""
     query = "select reader, max(noticed) from anabranch.gaps where not settled group by 1"

@@ -18,7 +18,7 @@ from ...schemas.values.encoding import SECOND
 from ..database import FRESH_PLANS, Database
 from ..jobs.blocks import subjobs
 from ..jobs.job_rows import read_leaf
-from ..sql import Bulk, Write
+from ..sql import Bulk, Write, write
 
 _PAGE = 5000
 _KEPT = 86_400 * SECOND
@@ -33,21 +33,20 @@ _BEGIN = Bulk(
     {"receiver": "text", "topic": "text", "partition": "integer", "run": "bigint", "first": "bigint"}
     | {"until": "bigint", "settled": "bytea", "began": "bigint", "born": "bigint"},
 )
+_NEEDED_FOR_A_GAP = f"""exists (
+    select from anabranch.gaps where reader = reading.receiver
+        and (repeats_checked <> noticed or noticed > greatest(began, anabranch.clock() - {_KEPT}))
+)"""
+_CHECKED = "exists (select from anabranch.gaps where reader = reading.receiver and repeats_checked > began)"
+_PASSED = """exists (
+    select from anabranch.group_offsets as copy join anabranch.topics on topics.id = topic_id
+    where (copy.receiver, copy.topic, copy.partition) = (reading.receiver, reading.topic, reading.partition)
+        and (copy.receiver, registered) in (table registration) and committer = 'worker' and next_offset >= until
+)"""
 _FORGET = f"""
     with registration as (select name, registered from anabranch.receivers where retired is null)
     delete from anabranch.readings as reading
-    where receiver not in (select name from registration) or not exists (
-        select from anabranch.gaps where reader = reading.receiver
-            and (repeats_checked <> noticed or noticed > greatest(began, anabranch.clock() - {_KEPT}))
-    ) and (
-        exists (select from anabranch.gaps where reader = reading.receiver and repeats_checked > began)
-        or exists (
-            select from anabranch.group_offsets as copy join anabranch.topics on topics.id = topic_id
-            where (copy.receiver, copy.topic, copy.partition) = (reading.receiver, reading.topic, reading.partition)
-                and (copy.receiver, registered) in (table registration) and committer = 'worker'
-                and next_offset >= until
-        )
-    )
+    where receiver not in (select name from registration) or (not {_NEEDED_FOR_A_GAP} and ({_CHECKED} or {_PASSED}))
 """
 # What has happened since the clock was put back can have any time, but no run below this.
 _FLOOR = "(select least_run from anabranch.run_floor)"
@@ -77,7 +76,7 @@ class _Reading(NamedTuple):
     until: int
     """The partition's end at the time."""
     settled: bytes
-    """A bit for each offset from `first` on, which is set if that record is not delivered again."""
+    """A bit for each offset from `first` on, set if that record is not delivered again. It is stored packed."""
     since: int
     """When the first message's tree was created. No message behind it was handled before that."""
 
@@ -89,10 +88,15 @@ class _Reading(NamedTuple):
 
 def writes(events: Sequence[ReadingBegan]) -> list[Write]:
     rows = [
-        (e.receiver, e.topic, e.partition, e.run, e.first, e.until, bitmaps.unpack(e.settled), e.at, _born(e.root))
+        (e.receiver, e.topic, e.partition, e.run, e.first, e.until, e.settled.encode(), e.at, _born(e.root))
         for e in events
     ]
     return _BEGIN(sorted(rows))
+
+
+async def store(database: Database, event: ReadingBegan) -> None:
+    async with database.connection() as connection:
+        await write(connection, writes([event]))
 
 
 async def in_doubt(database: Database, channel: str, receiver: str, before: int) -> AsyncGenerator[list[Leaf]]:
@@ -104,7 +108,8 @@ async def in_doubt(database: Database, channel: str, receiver: str, before: int)
         select {", ".join(_Reading._fields)} from anabranch.readings
         where receiver = $1 and (began < $2 or {_FLOOR} > $2 / 1000)
     """
-    for reading in [_Reading(*row) for row in await database.fetch(query, receiver, before)]:
+    for row in await database.fetch(query, receiver, before):
+        reading = _Reading(*row)._replace(settled=bitmaps.unpack(row["settled"].decode(errors="replace")))
         span = position(reading.partition, reading.first), position(reading.partition, reading.until)
         async with database.transaction(FRESH_PLANS) as connection:
             due = await connection.cursor(_DUE, channel, receiver, reading.run, *span, reading.settled, reading.since)

@@ -1,5 +1,5 @@
 -- Written as a worker begins to read a partition of a channel, before it calls a handler. Whatever had been handled from
--- `first` up to `until` is due to run again, unless its bit in `settled` is set.
+-- `first` up to `until` is due to run again, unless its bit is set in `settled`, which is a commit's metadata.
 create table anabranch.readings (
     receiver text not null,
     topic text not null,

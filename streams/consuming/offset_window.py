@@ -22,19 +22,19 @@ class Window:
     owner does not handle those again.
     """
 
-    __slots__ = "_inherited", "_open", "at", "bytes", "next", "start"
+    __slots__ = "_inherited", "_open", "_start", "at", "bytes", "next"
 
     def __init__(self, at: tuple[str, int], start: int, metadata: str | None) -> None:
         self.at = at
         self._open: dict[int, int] = {}
-        self.next = self.start = start
+        self.next = self._start = start
         self._inherited = bitmaps.unpack(metadata or "")
         self.bytes = 0
 
     def add(self, offset: int, size: int) -> bool:
         """Takes in the next record. False means that an earlier owner settled it."""
         self.next = offset + 1
-        if self._inherited and bitmaps.is_set(self._inherited, offset - self.start):
+        if self._inherited and bitmaps.is_set(self._inherited, offset - self._start):
             return False
         self._open[offset] = size
         self.bytes += size
@@ -56,6 +56,6 @@ class Window:
             if (index := offset - first) < span:
                 bits[index >> 3] &= ~(1 << (index & 7))
         settled = int.from_bytes(bits, "little")
-        if first >= self.start:
-            settled |= int.from_bytes(self._inherited, "little") >> (first - self.start)
+        if first >= self._start:
+            settled |= int.from_bytes(self._inherited, "little") >> (first - self._start)
         return first, bitmaps.pack(settled.to_bytes((settled.bit_length() + 7) // 8, "little"))

@@ -20,12 +20,12 @@ async def statuses(system, job):
     return [(each.status, each.error) for each in sorted(subjobs, key=lambda each: each.seq)]
 
 
-async def lose(team, loss, topic="data.bulk"):
+async def lose(team, loss):
     if loss == "recreated":
-        await team.recreate(topic)
+        await team.recreate("data.bulk")
     else:
         await until(lambda: team.is_empty("erp"))
-        team.reset_to_end("erp", topic.removeprefix("data."))
+        team.reset_to_end("erp", "bulk")
 
 
 async def checked(system):
@@ -59,11 +59,7 @@ async def test_later_messages_of_a_key_fail_when_their_repeats_are_lost(own, los
 async def test_later_messages_of_a_key_fail_when_the_worker_died_before_it_reported_the_repeat(own, loss):
     team, job = KafkaTeam(own), await own.run("bulk", count=4, keys=1)
     await own.stop("erp")
-    team.uncommit("erp", "bulk")
-    own.open_gate("dying")
-    await own.start(erp="repeating_erp")
-    await until(lambda: len(own.ledger(job.id)) == 1 + 4 + 1)
-    own.kill("erp")
+    await die_in_the_first_repeat(own)
     await lose(team, loss)
     await own.start(erp="erp")
 
@@ -77,13 +73,10 @@ async def test_later_messages_of_a_key_fail_when_the_worker_died_before_it_repor
 async def test_later_messages_of_a_key_fail_when_the_worker_died_before_postgresql_knew_that_it_had_begun(own):
     team, job = KafkaTeam(own), await own.run("bulk", count=4, keys=1)
     await own.stop("erp")
-    team.uncommit("erp", "bulk")
-    own.open_gate("dying")
     async with own.database.transaction() as connection:
         await connection.execute("lock table anabranch.readings")
-        await own.start(erp="repeating_erp")
-        await until(lambda: len(own.ledger(job.id)) == 1 + 4 + 1)
-        own.kill("erp")
+        await die_in_the_first_repeat(own)
+        # Or a write that the worker had begun would outlive it.
         await own.database.fetch(
             "select pg_cancel_backend(pid) from pg_locks where not granted and database = "
             "(select oid from pg_database where datname = current_database())"
@@ -95,37 +88,119 @@ async def test_later_messages_of_a_key_fail_when_the_worker_died_before_postgres
     assert [status for status, _ in await statuses(own, job)] == ["done", "error", "error", "error"]
 
 
-@pytest.mark.parametrize("loss", ["recreated", "skipped"])
-async def test_later_messages_of_a_forced_replay_fail_when_the_worker_died_in_the_repeat_of_the_first(own, loss):
+async def die_in_the_first_repeat(system):
+    handled = len(system.ledger())
+    KafkaTeam(system).uncommit("erp", "bulk")
+    system.open_gate("dying")
+    await system.start(erp="repeating_erp")
+    await until(lambda: len(system.ledger()) == handled + 1)
+    system.kill("erp")
+
+
+async def test_later_messages_of_a_key_fail_when_the_events_are_lost_with_their_repeats(own):
     team, job = KafkaTeam(own), await own.run("bulk", count=4, keys=1)
-    replay = await own.client.replay("erp", job_id=job.id, force=True)
-    await own.job_when(replay.id, lambda job: job.status == "done")
     await own.stop("erp")
-    team.uncommit("erp", "retry.erp")
-    own.open_gate("dying")
-    await own.start(erp="repeating_erp")
-    await until(lambda: len(own.ledger(replay.id)) == 4 + 1)
-    own.kill("erp")
-    await lose(team, loss, "retry.erp")
-    await own.start(erp="erp")
-
-    await checked(own)
-    [_, *later] = await statuses(own, replay)
-    assert [status for status, error in later if "ran again after it" in (error or "")] == ["error"] * 3
-    assert (await own.client.job(replay.id)).status == "error"
+    await own.stop("rollup")
+    await die_in_the_first_repeat(own)
+    await team.recreate("data.bulk")
+    await team.recreate("events")
+    await own.start("rollup", erp="erp")
+    await own.job_when(job.id, lambda job: job.status == "error")
 
 
-async def test_a_key_ends_on_its_latest_retry_when_a_forced_one_before_it_is_repeated(own):
+async def test_the_same_repeats_can_be_lost_a_second_time(own):
+    team, job = KafkaTeam(own), await own.run("bulk", count=4, keys=1)
+    for _ in range(2):
+        await own.stop("erp")
+        team.uncommit("erp", "bulk")
+        await own.start(erp="erp")
+        await until(lambda: team.committed("erp", "bulk") == 4)
+        await own.job_when(job.id, lambda job: job.status == "done")
+        await own.stop("erp")
+        await die_in_the_first_repeat(own)
+        await lose(team, "skipped")
+        await own.start(erp="erp")
+        await own.job_when(job.id, lambda job: job.status == "error")
+        await checked(own)
+
+
+@pytest.mark.parametrize("force", [False, True])
+async def test_a_replay_goes_on_from_the_message_in_which_its_worker_died(own, force):
+    """No call before it was slow, and none gave the worker's loop a turn in which to report."""
+    job = await own.run("bulk", count=4, keys=1)
+    await own.start(crm="dying_crm")
+    replay = await own.client.replay("crm", job_id=job.id, force=force)
+    await until(lambda: len(own.ledger(replay.id)) == 3)
+    own.kill("crm")
+    own.open_gate("living")
+    await own.start(crm="dying_crm")
+    await own.job_when(replay.id, lambda job: job.status == "done")
+    assert [entry["seq"] for entry in own.ledger(replay.id)] == [0, 1, 2, 2, 3]
+    assert await statuses(own, replay) == [("done", None)] * 4
+
+
+async def test_a_forced_retry_that_has_ended_does_not_write_over_what_came_after_it(own):
     team, job = KafkaTeam(own), await own.run("bulk", count=2, keys=1)
-    subjobs = sorted(await own.jobs(root_id=job.id, kind="receiver"), key=lambda each: each.seq)
-    for subjob in subjobs:
+    for subjob in sorted(await own.jobs(root_id=job.id, kind="receiver"), key=lambda each: each.seq):
         await own.client.retry(subjob.id, force=subjob.seq == 0)
         await own.job_when(job.id, lambda job: job.status == "done")
+    await own.run("bulk", count=1, keys=1)
     await own.stop("erp")
+    handled = own.ledger()
     team.uncommit("erp", "retry.erp")
     await own.start(erp="erp")
     await until(lambda: team.committed("erp", "retry.erp") == 2)
-    assert [entry["seq"] for entry in own.ledger(job.id)[1:]] == [0, 1] * 3
+    assert own.ledger() == handled
+
+
+async def test_a_second_forced_retry_runs_though_the_first_began_after_it_was_asked_for(own):
+    job = await own.run("bulk", count=1, keys=1)
+    [subjob] = await own.jobs(root_id=job.id, kind="receiver")
+    await own.stop("erp")
+    await own.client.retry(subjob.id, force=True)
+    await until(lambda: own.read("retry.erp"))
+    await own.stop("dispatcher")
+    await own.stop("rollup")
+    await own.client.retry(subjob.id, force=True, data=7)
+    held = await own.database.fetch("delete from anabranch.outbox where topic = 'retry.erp' returning *")
+    await own.start("rollup", "dispatcher", erp="erp")
+    await until(lambda: KafkaTeam(own).committed("erp", "retry.erp") == 1)
+    assert (len(held), len(own.ledger(job.id))) == (1, 1 + 2)
+    places = ", ".join(f"${n + 1}" for n in range(len(held[0])))
+    await own.database.fetch(f"insert into anabranch.outbox overriding system value values ({places})", *held[0])
+    await until(lambda: len(own.ledger(job.id)) == 1 + 3)
+
+
+async def test_a_forced_replay_that_failed_is_not_skipped_when_it_is_delivered_again(own):
+    team, job = KafkaTeam(own), await own.run("bulk", count=2, keys=1)
+    own.open_gate("refusing")
+    replay = await own.client.replay("erp", job_id=job.id, force=True)
+    await own.job_when(replay.id, lambda job: job.status == "error")
+    await own.stop("erp")
+    team.uncommit("erp", "retry.erp")
+    await own.start(erp="erp")
+    [first, second] = await until(lambda: refused(own, replay))
+    assert (first[0], second[0]) == ("error", "done")
+
+
+async def refused(system, job):
+    found = await statuses(system, job)
+    return "not retried" in (found[0][1] or "") and found
+
+
+async def test_a_loss_leaves_alone_the_uncommitted_messages_of_a_paused_receiver(own):
+    team, job = KafkaTeam(own), await own.run("bulk", count=4, keys=1)
+    await own.client.change_receiver("erp", paused=True)
+    await own.stop("erp")
+    team.uncommit("erp", "bulk")
+    await own.database.fetch("delete from anabranch.first_reads")
+    await own.start(erp="erp")
+    await until(lambda: own.database.fetchval("select count(*) from anabranch.first_reads"))
+    await own.stop("erp")
+    await team.recreate("data.bulk")
+    await own.start(erp="erp")
+    await checked(own)
+    assert (await own.client.job(job.id)).status == "done"
 
 
 async def test_where_a_worker_began_is_forgotten_once_it_is_passed(own):

@@ -46,10 +46,11 @@ class Listener(Generic[Heard]):
         return None
 
     def announce(self, tasks: list[Heard], now: int) -> asyncio.Future[None] | None:
-        """Told of each call before it is made. The call waits for what this returns, and that is not timed."""
+        """Told before a call that may have urgent tasks. It waits for what this returns, and that is not timed."""
         return None
 
-    def slow(self, task: Heard, started: int) -> None: ...
+    def started(self, task: Heard, started: int) -> None:
+        """Told only of a call that is slow."""
 
     def logged(self, task: Heard, number: int, level: str, text: str) -> None:
         """May be called from a handler's thread."""
@@ -66,14 +67,14 @@ class Listener(Generic[Heard]):
 class _Slot(Generic[Item]):
     """A long-lived asyncio task: one per message would cost more than all the rest of the work on it."""
 
-    __slots__ = "announced", "interruption", "runner", "started", "tasks", "wakeup"
+    __slots__ = "interruption", "is_slow", "runner", "started", "tasks", "wakeup"
 
     runner: asyncio.Task[None]
     wakeup: asyncio.Future[None]
 
     def __init__(self) -> None:
         self.tasks: list[Item] | None = None
-        self.started, self.announced = 0, False
+        self.started, self.is_slow = 0, False
         self.interruption: BaseException | None = None
 
 
@@ -128,8 +129,9 @@ class Executor(Generic[Item]):
         self._stopped = True
         for timer in self._backoffs.values():
             timer.cancel()
-        for slot in self._asleep:
-            slot.runner.cancel()
+        for slot in self._slots:
+            if slot.tasks is None:
+                slot.runner.cancel()
         runners = [slot.runner for slot in self._slots]
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
@@ -227,7 +229,6 @@ class Executor(Generic[Item]):
 
     async def _work(self, slot: _Slot[Item]) -> None:
         throttle, now, logged, set_capture = self._throttle, self._now, self._listener.logged, log_capture.current.set
-        announce = self._listener.announce
         while not self._stopped:
             if not (tasks := self._take()):
                 self._awake_idle -= 1
@@ -239,14 +240,14 @@ class Executor(Generic[Item]):
                 throttle.suspend()
                 self._undo(tasks)
                 continue
-            if announcement := announce(tasks, started):
+            if (self._batch_size or tasks[0].urgency) and (announcement := self._listener.announce(tasks, started)):
                 if not await self._may_start_after(announcement, tasks):
                     continue
                 started = now()
             if not self._waking:
                 self._waking, self._slice_end = True, started + _SLICE_MICROS
                 self._loop.call_soon(self._wake_slots)
-            slot.tasks, slot.started, slot.announced = tasks, started, False
+            slot.tasks, slot.started, slot.is_slow = tasks, started, False
             self._awake_idle -= 1
             set_capture(capture := log_capture.Capture(logged, tasks[0]))
             try:
@@ -276,14 +277,13 @@ class Executor(Generic[Item]):
                 await asyncio.sleep(0)
 
     async def _may_start_after(self, announcement: asyncio.Future[None], tasks: list[Item]) -> bool:
-        """The tasks keep their slot meanwhile. If they may not start after all, they go back in line."""
-        may_start = False
+        """The tasks keep their slot meanwhile. After a long wait they go back in line, to pass the throttle again."""
+        may_start, until = False, min(self._now() + SLOW_MICROS, self._throttle.owned_until)
         self._awake_idle -= 1
         self._loop.call_soon(self._wake_slots)
         try:
             await asyncio.shield(announcement)
-            is_owner = not self._stopped and self._now() <= self._throttle.owned_until
-            may_start = is_owner and not any(map(self._listener.unwanted, tasks))
+            may_start = self._now() <= until and not any(map(self._listener.unwanted, tasks))
         finally:
             self._awake_idle += 1
             if not may_start:
@@ -395,10 +395,10 @@ class Executor(Generic[Item]):
         now, timeout = self._now(), self.policy.timeout
         for slot in self._slots:
             if slot.tasks and (age := now - slot.started) > min(SLOW_MICROS, timeout * 1e6):
-                if not slot.announced:
-                    slot.announced = True
+                if not slot.is_slow:
+                    slot.is_slow = True
                     for task in slot.tasks:
-                        self._listener.slow(task, slot.started)
+                        self._listener.started(task, slot.started)
                 if age > timeout * 1e6:
                     self._interrupt(slot, TimeoutError(f"the handler ran past its timeout of {timeout:g} s"))
         self._ticking = len(self._slots) > len(self._asleep)

@@ -114,7 +114,9 @@ class KeyScheduler(Generic[Item]):
 
     def _cut_in(self, line: deque[Item], task: Item) -> None:
         """An urgent task goes before every ordinary one of its key that has not begun."""
-        waiting = (n for n, other in enumerate(line) if not (other.urgency or other.attempt or other.failures))
+        first = 1 if len(line) > 1 and line[1].urgency else 0  # The head may have begun, and gone back in line.
+        others = itertools.islice(enumerate(line), first, None)
+        waiting = (n for n, other in others if not (other.urgency or other.attempt or other.failures))
         line.insert(place := next(waiting, len(line)), task)
         if place == 0:
             line[1].displaced += 1

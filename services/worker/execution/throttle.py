@@ -26,6 +26,8 @@ class Throttle:
         self._rate: float | None = None
         self._booking: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
+        self._required: list[Callable[[], Awaitable[None]]] = []
+        self._preparing: asyncio.Task[None] | None = None
 
     def set(self, *, paused: bool, rate: float | None) -> None:
         if (paused, rate) != (self._paused, self._rate):
@@ -43,9 +45,23 @@ class Throttle:
     def suspend(self) -> None:
         self._suspended = self.watching = True
 
+    def require(self, preparation: Callable[[], Awaitable[None]]) -> None:
+        """It is called once an attempt is about to start, and no further attempt starts before it has returned."""
+        self._required.append(preparation)
+        self.watching = True
+
+    def drop_requirements(self) -> None:
+        if self._preparing:
+            self._preparing.cancel()
+        self._required, self._preparing = [], None
+
     def admit(self, *, tried: bool) -> bool:
         """After a no, `on_open` is called when it is worth asking again."""
         if self._paused or self._suspended or self.leftovers.full:
+            return False
+        if self._required:
+            if self._preparing is None or self._preparing.done():
+                self._preparing = asyncio.create_task(self._prepare())
             return False
         now = self._loop.time()
         if (wait := self.breaker.wait(now, tried=tried)) > 0:
@@ -61,6 +77,12 @@ class Throttle:
         self.breaker.let_through(now, tried=tried)
         self.watching = bool(self._rate or self.breaker.cause)
         return True
+
+    async def _prepare(self) -> None:
+        while required := self._required:
+            count = len(await asyncio.gather(*(preparation() for preparation in required)))
+            del required[:count]
+        self.on_open()
 
     async def _get_permits(self, rate: float) -> None:
         count = max(int(rate * _STRETCH_SECONDS), 1)

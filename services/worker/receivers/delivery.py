@@ -1,7 +1,7 @@
 """One message on its way through one receiver."""
 
 from ....schemas.jobs.ids import JobId, nested_path
-from ....schemas.kafka.records import ROOT, SEQ, SOURCE, Content, Headers, Origin
+from ....schemas.kafka.records import FORCE, ROOT, SEQ, SOURCE, Content, Headers, Origin
 from ....sdk.jobs.source import Publisher, Sources
 from ....streams.consuming.offset_window import Window
 from ..execution.key_scheduler import KeyedWork
@@ -20,7 +20,20 @@ class Route:
 class Delivery(KeyedWork):
     """It does not keep its Kafka record: freeing that while it is fresh in the cache saves a fifth of the work."""
 
-    __slots__ = "asked", "offset", "position", "raw_key", "route", "run", "seq", "sources", "unusual", "value", "window"
+    __slots__ = (
+        "announced",
+        "asked",
+        "offset",
+        "position",
+        "raw_key",
+        "route",
+        "run",
+        "seq",
+        "sources",
+        "unusual",
+        "value",
+        "window",
+    )
 
     raw_key: bytes | None
     """Set only where `key` has been made readable."""
@@ -32,7 +45,8 @@ class Delivery(KeyedWork):
         self.seq, self.run = seq, run
         self.window, self.offset = window, offset
         self.urgency = self.attempt = self.displaced = self.asked = 0
-        self.alone, self.failures, self.hold = False, None, None
+        self.alone = self.announced = False
+        self.failures = self.hold = None
         self.position: int | None = None
         """Its place in the channel, unless it came as a retry."""
         self.sources: Sources | None = None
@@ -52,6 +66,11 @@ class Delivery(KeyedWork):
         if self.unusual is not None:
             return self.unusual
         return [(ROOT, self.origin.root.encode()), (SOURCE, self.origin.source.encode()), (SEQ, b"%d" % self.seq)]
+
+    @property
+    def is_forced(self) -> bool:
+        """Of a retry: whether it is meant to write over later messages of its key."""
+        return FORCE in dict(self.headers)
 
     @property
     def content(self) -> Content:

@@ -42,14 +42,13 @@ class Outcomes(Listener[Delivery]):
         self._now = publisher.clock.now
         self._settled: SettledOutcomes = defaultdict(Settled)
         self._lines: deque[Line] = deque()
-        self._lines_announced = self._has_dropped = False
+        self._lines_due = self._has_dropped = False
         self._events: list[EncodedEvent] = []
         self._rejections: list[Rejection] = []
         self._ending: list[Sources] = []
         self._final: defaultdict[Window, list[int]] = defaultdict(list)
         self._flushing: asyncio.Task[None] | None = None
         self._awaiting: list[asyncio.Future[None]] = []
-        self._readings_sent: asyncio.Future[None] | None = None
         self.guard = RetryGuard(publisher, self._reported)
         self._guarded = self.guard.keys
 
@@ -60,31 +59,21 @@ class Outcomes(Listener[Delivery]):
             return reason
         return self.guard.refusal(task) if task.urgency else None
 
-    def reading_began(self, first: Delivery, until: int) -> None:
-        """Reports where a partition's deliveries begin, for the case that Kafka loses the rest of its repeats."""
-        (topic, partition), (offset, settled) = first.window.at, first.window.checkpoint()
-        event = {"type": "reading.began", "root": first.origin.root, "run": first.run, "at": self._now()}
-        event |= {"receiver": first.route.receiver, "topic": topic, "partition": partition}
-        self._events.append((first.route.root, encode(event | {"first": offset, "until": until, "settled": settled})))
-        self._readings_sent = self._when_sent()
-
     def announce(self, tasks: list[Delivery], now: int) -> asyncio.Future[None] | None:
-        """No repeat may undo a later message of its key before Kafka has a trace of it, since this worker may die.
+        """A retry with a key waits until Kafka has its start, and with that the end of the one before it.
 
-        For a channel's messages the trace is the reading. A retry that nothing keeps from overwriting has its own.
+        Whatever then becomes of this worker, the next one's guard knows which of the key's retries have run.
         """
-        if self.guard.has_seen_force and (forced := [each for each in tasks if self.guard.lets_overwrite(each)]):
-            for task in forced:
-                self.slow(task, now)
-            return self._when_sent()
-        if self._readings_sent and self._readings_sent.done():
-            self._readings_sent = None
-        return self._readings_sent
+        retries = [each for each in tasks if each.urgency and each.key is not None and not each.announced]
+        for task in retries:
+            task.announced = True
+            self.started(task, now)
+        return self._when_sent() if retries else None
 
     def logged(self, task: Delivery, number: int, level: str, text: str) -> None:
         self._lines.append((task.route, task.attempt, (task.seq, self._now(), number, level, text)))
-        if not self._lines_announced:
-            self._lines_announced = True
+        if not self._lines_due:
+            self._lines_due = True
             self._publisher.loop.call_soon_threadsafe(self._flush_soon, context=Context())
 
     def refunded(self, task: Delivery) -> None:
@@ -95,7 +84,7 @@ class Outcomes(Listener[Delivery]):
             self._flush_soon()
         task.sources, task.run = None, task.run + 1
 
-    def slow(self, task: Delivery, started: int) -> None:
+    def started(self, task: Delivery, started: int) -> None:
         self._add(task, {"type": "receiver.started", "at": started})
 
     def succeeded(self, task: Delivery, result: Any, started: int, ended: int) -> None:
@@ -116,7 +105,7 @@ class Outcomes(Listener[Delivery]):
             leaf = error.leaf
             _, task.attempt, status, _, stated = leaf.outcome
             return self._finished(task, status, leaf.started or started, leaf.finished or ended, stated or {})
-        if isinstance(error, Overtaken) and task.id.source == REPLAY_SOURCE:
+        if isinstance(error, Overtaken) and task.id.source == REPLAY_SOURCE and not task.is_forced:
             status, error = "skipped", Skip(OVERTAKEN)
         if status == "skipped":
             reason = text_of(error)
@@ -168,6 +157,8 @@ class Outcomes(Listener[Delivery]):
 
     def _finished(self, task: Delivery, status: Status, started: int, ended: int, detail: dict[str, Any]) -> None:
         event = {"type": "receiver.finished", "status": status, "started": started, "at": ended, **detail}
+        if task.urgency and task.is_forced:
+            event["asked"] = task.asked
         if sources := task.sources:
             sources.ended, event["sources"] = True, len(sources.opened)
             self._ending.append(sources)
@@ -205,7 +196,7 @@ class Outcomes(Listener[Delivery]):
             ending, self._ending = self._ending, []
             awaiting, self._awaiting = self._awaiting, []
             has_dropped, self._has_dropped = self._has_dropped, False
-            self._lines_announced = False
+            self._lines_due = False
             events[:0] = pack_lines(self._lines.popleft() for _ in range(len(self._lines)))
             events += pack_outcomes(settled)
             settled.clear()

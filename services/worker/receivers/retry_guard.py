@@ -2,6 +2,7 @@
 
 A retry cuts in at the head of its key's line, and is held there until the rollup has read all that was reported before
 it came. The database then knows every later message that had ended, and the guard sees those that end afterwards.
+A forced retry is let through until it has run to its end. Its repeat after a crash is guarded like any other.
 """
 
 import asyncio
@@ -11,9 +12,9 @@ from functools import partial
 
 from ....schemas.jobs.counters import count
 from ....schemas.jobs.replays import MAYBE_OVERTAKEN
-from ....schemas.jobs.status import FAILED
+from ....schemas.jobs.status import FAILED, FINAL
 from ....schemas.jobs.tree import NOT_RETRIED, Leaf
-from ....schemas.kafka.records import FORCE, POSITION
+from ....schemas.kafka.records import POSITION
 from ....store.jobs.job_reads import read_rows
 from ....store.jobs.job_rows import read_leaf
 from ....store.jobs.later_messages import judge_overtaking
@@ -63,8 +64,6 @@ class RetryGuard:
         self._publisher, self._reported = publisher, reported
         self.keys: dict[bytes | None, _GuardedKey] = {}
         """Those that have a guarded retry."""
-        self.has_seen_force = False
-        """Whether it has admitted a retry that may write over a later message."""
         self._verdicts: dict[Delivery, Stopped | None] = {}
         self._unjudged: list[Delivery] = []
         self._hold = publisher.loop.create_future()
@@ -73,12 +72,10 @@ class RetryGuard:
     def admit(self, deliveries: list[Delivery], channel: str) -> None:
         """Call it before the deliveries go to the executor."""
         for retry in (each for each in deliveries if each.urgency and each.key is not None):
-            if POSITION in (headers := dict(retry.headers)) and FORCE not in headers:
+            if POSITION in dict(retry.headers):
                 self.keys.setdefault(retry.key, _GuardedKey()).retries += 1
                 retry.hold, self._verdicts[retry] = self._hold, None
                 self._unjudged.append(retry)
-            else:
-                self.has_seen_force = True
         if self._unjudged and not self._judging:
             self._judging = asyncio.create_task(self._judge_all(channel))
 
@@ -87,10 +84,7 @@ class RetryGuard:
         if self._judging:
             self._judging.cancel()
         self.keys.clear()
-        self._verdicts, self._unjudged, self._judging, self.has_seen_force = {}, [], None, False
-
-    def lets_overwrite(self, task: Delivery) -> bool:
-        return task.urgency > 0 and task.key is not None and task not in self._verdicts
+        self._verdicts, self._unjudged, self._judging = {}, [], None
 
     def refusal(self, retry: Delivery) -> Stopped | None:
         if retry not in self._verdicts:
@@ -104,41 +98,55 @@ class RetryGuard:
         if done:
             key.handled = max(key.handled, _first_position(task))
         if task in self._verdicts:
-            del self._verdicts[task]
-            key.retries -= 1
-            if not key.retries:
-                del self.keys[task.key]
+            self._release(task)
+
+    def _release(self, retry: Delivery) -> None:
+        del self._verdicts[retry]
+        self.keys[retry.key].retries -= 1
+        if not self.keys[retry.key].retries:
+            del self.keys[retry.key]
 
     async def _judge_all(self, channel: str) -> None:
         while self._unjudged:
             retries, self._unjudged = self._unjudged, []
             hold, self._hold = self._hold, self._publisher.loop.create_future()
             await self._reported()
-            self._verdicts |= await retry_forever("checking retries", partial(self._judge, retries, channel))
+            refusals, unguarded = await retry_forever("checking retries", partial(self._judge, retries, channel))
+            self._verdicts |= refusals
+            for retry in unguarded:
+                self._release(retry)
             hold.set_result(None)
         self._judging = None
 
-    async def _judge(self, retries: list[Delivery], channel: str) -> dict[Delivery, Stopped]:
+    async def _judge(self, retries: list[Delivery], channel: str) -> tuple[dict[Delivery, Stopped], set[Delivery]]:
+        """Why some are refused, and which are forced and have yet to run."""
         database = self._publisher.database
         await self._publisher.progress.wait_for_rollup()
         rows = await read_rows(database, "receiver", {retry.id for retry in retries})
         leaves = {leaf.id: leaf for leaf in map(read_leaf, rows)}
-        receiver = retries[0].route.receiver
-        overtaken = await judge_overtaking(database, channel, receiver, list(leaves.values()), queued_too=False)
+        unguarded = {each for each in retries if each.is_forced and not _has_ended(each, leaves.get(each.id))}
+        guarded = [each for each in retries if each not in unguarded]
+        judged = [leaves[each.id] for each in guarded if each.id in leaves]
+        overtaken = await judge_overtaking(database, channel, retries[0].route.receiver, judged, queued_too=False)
         verdicts: dict[Delivery, Stopped] = {}
-        for retry in retries:
+        for retry in guarded:
             leaf = leaves.get(retry.id)
             if leaf is None:
                 verdicts[retry] = NothingToReport("it is deleted")
             elif leaf.run >= retry.asked and _can_be_restated(leaf):
-                # The repeat of a forced retry may undo it, and then a key's latest message must run again too.
-                if not self.has_seen_force or leaf.id in overtaken.sure or leaf.id in overtaken.doubtful:
-                    verdicts[retry] = AlreadyHandled(leaf)
+                verdicts[retry] = AlreadyHandled(leaf)
             elif leaf.id in overtaken.sure:
                 verdicts[retry] = Overtaken()
             elif leaf.id in overtaken.doubtful:
                 verdicts[retry] = MaybeOvertaken()
-        return verdicts
+        return verdicts, unguarded
+
+
+def _has_ended(retry: Delivery, leaf: Leaf | None) -> bool:
+    """The run would not tell: an earlier retry of the subjob, with another payload, may have run since."""
+    return (
+        leaf is not None and leaf.outcome.status in FINAL and (leaf.outcome.detail or {}).get("asked", 0) >= retry.asked
+    )
 
 
 def _can_be_restated(leaf: Leaf) -> bool:

@@ -40,6 +40,7 @@ from .filtering import keep_matching
 from .outcome_reporter import Outcomes
 from .poison import Watch
 from .positions import find_addresses
+from .reading_reports import ReadingReports
 
 _FLUSH_SECONDS = 5
 _ZERO = ord("0")
@@ -91,8 +92,9 @@ class ReceiverRunner:
         if self._executor is None:
             size, clock = self._handling.batch_size, self._publisher.clock
             self._executor = Executor(self._call, self._outcomes, self._registration.spec, clock, self.throttle, size)
-            self._watch, self._begun = Watch(self._publisher.database, self._name), set[tuple[str, int]]()
-        self._report_readings(deliveries, windows)
+            self._watch = Watch(self._publisher.database, self._name)
+            self._readings = ReadingReports(self._publisher, self.throttle, self._channel_topic, self._consumer.end_of)
+        self._readings.admit(deliveries, windows)
         if (spec := self._registration.spec).match and self._registration.format == "registry":
             read = await decoded_reader(self._publisher.formats, "registry", deliveries)
             deliveries = keep_matching(deliveries, spec, self._outcomes, self._publisher.clock.now(), read)
@@ -103,13 +105,6 @@ class ReceiverRunner:
             self._executor.call = partial(self._watch.call, self._call)
         self._outcomes.guard.admit(deliveries, self._registration.channel)
         self._executor.submit(deliveries)
-
-    def _report_readings(self, deliveries: list[Delivery], windows: Windows) -> None:
-        for at, window in windows.items():
-            is_new = at[0] == self._channel_topic and at not in self._begun and window.load()
-            if is_new and (first := next((each for each in deliveries if each.window is window), None)):
-                self._begun.add(at)
-                self._outcomes.reading_began(first, max(self._consumer.end_of(at), window.next))
 
     async def _read(self, records: list[Any], windows: Windows, run: int) -> list[Delivery]:
         """Empties the list, so that each record is freed as soon as it is read."""
@@ -240,5 +235,6 @@ class ReceiverRunner:
             if seconds:  # Otherwise the partitions were lost, perhaps because a message froze this process.
                 await self._watch.leave()
         self._outcomes.guard.clear()
+        self.throttle.drop_requirements()
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._outcomes.flushed(), _FLUSH_SECONDS)

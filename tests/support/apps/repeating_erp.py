@@ -4,7 +4,7 @@ import os
 
 from probes import is_open, note, wait_at
 
-from anabranch.sdk import App, Message
+from anabranch.sdk import App, Message, PermanentError
 
 app = App()
 
@@ -14,5 +14,7 @@ async def erp(message: Message[int]):
     note("erp", message)
     if is_open("dying"):
         os._exit(1)
+    if message.data == 0 and is_open("refusing"):
+        raise PermanentError("refused")
     if message.data >= 2 and is_open("repeating"):
         await wait_at("never")

@@ -77,8 +77,9 @@ class Announcer(Recorder):
         self.sent = asyncio.get_running_loop().create_future()
 
     def announce(self, tasks, now):
-        self.announced += [task.number for task in tasks]
-        return self.sent
+        new = [task.number for task in tasks if task.number not in self.announced]
+        self.announced += new
+        return self.sent if new else None
 
     def unwanted(self, task):
         return Stopped("aborted") if task.number in self.aborted else None
@@ -89,7 +90,7 @@ class Announcer(Recorder):
 
 async def test_a_call_waits_in_its_slot_for_its_announcement_and_that_uses_none_of_its_timeout():
     listener, clock = Announcer(), SimpleNamespace(now=lambda: now)
-    now, tasks = 0, [Numbered(number, None) for number in range(5)]
+    now, tasks = 0, [Numbered(number, None, 1) for number in range(5)]
     executor = Executor(listener.call, listener, ReceiverSpec(channel="c", concurrency=3), clock, Throttle())
     executor.submit(tasks)
     await until(lambda: len(listener.announced) == 3)
@@ -102,21 +103,40 @@ async def test_a_call_waits_in_its_slot_for_its_announcement_and_that_uses_none_
     assert (sorted(listener.called), {task.attempt for task in tasks}) == ([0, 1, 2, 3, 4], {1})
 
 
-@pytest.mark.parametrize("meanwhile", ["aborted", "stopped", "frozen"])
+@pytest.mark.parametrize("meanwhile", ["aborted", "stopped", "frozen", "paused"])
 async def test_an_announced_call_is_not_made_if_it_may_no_longer_start(meanwhile):
-    listener, throttle, task = Announcer(), Throttle(), Numbered(0, b"a")
-    executor = Executor(listener.call, listener, ReceiverSpec(channel="c"), Clock(), throttle)
+    listener, throttle, task, now = Announcer(), Throttle(), Numbered(0, b"a", 1), 0
+    throttle.confirm_ownership(10 if meanwhile == "frozen" else 10**9)
+    executor = Executor(listener.call, listener, ReceiverSpec(channel="c"), SimpleNamespace(now=lambda: now), throttle)
     executor.submit([task])
     await until(lambda: listener.announced)
-    listener.sent.set_result(None)
-    if meanwhile == "aborted":
-        listener.aborted.add(0)
-        await until(lambda: listener.ended)
-    elif meanwhile == "frozen":
-        throttle.confirm_ownership(0)
-        await until(lambda: throttle.watching)
-    await executor.stop(1)
+    if meanwhile != "stopped":
+        listener.sent.set_result(None)
+        listener.aborted = {0} if meanwhile == "aborted" else set()
+        now = {"aborted": 0, "frozen": 11, "paused": 10**6}[meanwhile]
+        throttle.set(paused=meanwhile == "paused", rate=None)
+        await until(lambda: listener.ended or task.attempt == 0)
+    await executor.stop(3600)
     assert (listener.called, task.attempt) == ([], 1 if meanwhile == "aborted" else 0)
+
+
+async def test_retries_keep_their_order_behind_a_message_that_went_back_in_line():
+    listener, now = Announcer(), 0
+    listener.call = lambda tasks, call=listener.call: asyncio.gather(*(call([task]) for task in tasks))
+    clock = SimpleNamespace(now=lambda: now)
+    executor = Executor(listener.call, listener, ReceiverSpec(channel="c"), clock, throttle := Throttle(), 10)
+    executor.submit([ordinary := Numbered(0, b"a")])
+    await until(lambda: listener.announced)
+    executor.submit([Numbered(1, b"a", 1)])
+    now = 10**6
+    throttle.set(paused=True, rate=None)
+    listener.sent.set_result(None)
+    await until(lambda: ordinary.attempt == 0)
+    executor.submit([Numbered(2, b"a", 1)])
+    throttle.set(paused=False, rate=None)
+    await until(lambda: len(listener.ended) == 3)
+    await executor.stop(1)
+    assert listener.called == [0, 1, 2]
 
 
 async def test_a_key_in_backoff_holds_no_lane():
