@@ -134,7 +134,7 @@ class ReceiverFinished(_EndFields, _OfReceiver):
         default=False,
         description="With `aborted`: it was given up for an operator's abort, and is sent again once that is lifted.",
     )
-    asked: Run | None = Field(default=None, description="Only from workers: a forced retry's `anabranch-run` header.")
+    asked: Run | None = Field(default=None, description="Of a retry: its header `anabranch-run`.")
 
 
 class ReceiverBatch(_OfSource):

@@ -52,7 +52,7 @@ async def note(database: Database, gaps: Sequence[Gap]) -> None:
         await database.fetch(_NOTE, *transpose(sorted(gaps)))
 
 
-async def note_positions(database: Database, reader: str, offsets: Mapping[tuple[str, int], int]) -> None:
+async def shorten_gaps(database: Database, reader: str, offsets: Mapping[tuple[str, int], int]) -> None:
     """A reader that has gone back before the end of a gap can miss the same records again, which is a new gap."""
     query = """
         update anabranch.gaps set until = next_offset

@@ -103,7 +103,7 @@ class ReadProgress:
             if each.copy and each.copy.offset > each.commit.offset
         }
         await group_offsets.save(self._database, receiver, rewound)
-        await lost_records.note_positions(self._database, receiver.name, _offsets(found))
+        await lost_records.shorten_gaps(self._database, receiver.name, _offsets(found))
         return found
 
     async def copy_commits(self, receiver: Registration, commits: Commits) -> None:

@@ -27,6 +27,8 @@ SLOW_MICROS = 100_000
 _TICK_SECONDS = 0.05
 _SLICE_MICROS = 4000
 _DROPS_AT_ONCE = 200
+_ADMITTED_MICROS = 1_000_000
+"""For so long after the throttle has let a call through, it may still start."""
 
 Heard = TypeVar("Heard", bound=KeyedWork, contravariant=True)
 
@@ -50,7 +52,7 @@ class Listener(Generic[Heard]):
         return None
 
     def started(self, task: Heard, started: int) -> None:
-        """Told only of a call that is slow."""
+        """The executor tells only of calls that are slow."""
 
     def logged(self, task: Heard, number: int, level: str, text: str) -> None:
         """May be called from a handler's thread."""
@@ -278,7 +280,7 @@ class Executor(Generic[Item]):
 
     async def _may_start_after(self, announcement: asyncio.Future[None], tasks: list[Item]) -> bool:
         """The tasks keep their slot meanwhile. After a long wait they go back in line, to pass the throttle again."""
-        may_start, until = False, min(self._now() + SLOW_MICROS, self._throttle.owned_until)
+        may_start, until = False, min(self._now() + _ADMITTED_MICROS, self._throttle.owned_until)
         self._awake_idle -= 1
         self._loop.call_soon(self._wake_slots)
         try:

@@ -23,6 +23,7 @@ class Delivery(KeyedWork):
     __slots__ = (
         "announced",
         "asked",
+        "earlier",
         "offset",
         "position",
         "raw_key",
@@ -37,6 +38,8 @@ class Delivery(KeyedWork):
 
     raw_key: bytes | None
     """Set only where `key` has been made readable."""
+    earlier: "Delivery | None"
+    """Set only on a retry: the previous retry of the same subjob, if they were fetched together."""
 
     def __init__(
         self, key: bytes | None, value: bytes | None, route: Route, seq: int, run: int, window: Window, offset: int
@@ -75,6 +78,11 @@ class Delivery(KeyedWork):
     @property
     def content(self) -> Content:
         return Content(key=getattr(self, "raw_key", self.key), value=self.value, headers=self.headers)
+
+    def outrank_earlier(self) -> None:
+        """Under one run, the outcome of the retry that took more attempts would stand, and not that of the later."""
+        if self.earlier:
+            self.run = max(self.run, self.earlier.run + 1)
 
     def open_sources(self) -> Sources:
         if self.sources is None:

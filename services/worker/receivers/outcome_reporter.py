@@ -67,6 +67,7 @@ class Outcomes(Listener[Delivery]):
         retries = [each for each in tasks if each.urgency and each.key is not None and not each.announced]
         for task in retries:
             task.announced = True
+            task.outrank_earlier()
             self.started(task, now)
         return self._when_sent() if retries else None
 
@@ -157,8 +158,8 @@ class Outcomes(Listener[Delivery]):
 
     def _finished(self, task: Delivery, status: Status, started: int, ended: int, detail: dict[str, Any]) -> None:
         event = {"type": "receiver.finished", "status": status, "started": started, "at": ended, **detail}
-        if task.urgency and task.is_forced:
-            event["asked"] = task.asked
+        if task.urgency:
+            event.setdefault("asked", task.asked)
         if sources := task.sources:
             sources.ended, event["sources"] = True, len(sources.opened)
             self._ending.append(sources)

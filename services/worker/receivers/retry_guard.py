@@ -133,8 +133,10 @@ class RetryGuard:
             leaf = leaves.get(retry.id)
             if leaf is None:
                 verdicts[retry] = NothingToReport("it is deleted")
-            elif leaf.run >= retry.asked and _can_be_restated(leaf):
+            elif (is_handled := _is_handled(retry, leaf)) and _can_be_restated(leaf):
                 verdicts[retry] = AlreadyHandled(leaf)
+            elif is_handled and (leaf.id in overtaken.sure or leaf.id in overtaken.doubtful):
+                verdicts[retry] = NothingToReport("its outcome stands")
             elif leaf.id in overtaken.sure:
                 verdicts[retry] = Overtaken()
             elif leaf.id in overtaken.doubtful:
@@ -149,10 +151,15 @@ def _has_ended(retry: Delivery, leaf: Leaf | None) -> bool:
     )
 
 
+def _is_handled(retry: Delivery, leaf: Leaf) -> bool:
+    if leaf.outcome.status == "error":
+        return _has_ended(retry, leaf)
+    return leaf.run >= retry.asked and leaf.outcome.status in ("done", "skipped")
+
+
 def _can_be_restated(leaf: Leaf) -> bool:
     """A later run would hide a failure of one of its sources, or that one has not been heard of."""
-    sound = leaf.latest_sources >= leaf.outcome.children and not count(leaf.children, *FAILED)
-    return sound and leaf.outcome.status in ("done", "skipped")
+    return leaf.latest_sources >= leaf.outcome.children and not count(leaf.children, *FAILED)
 
 
 def _first_position(task: Delivery) -> int:

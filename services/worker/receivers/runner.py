@@ -111,6 +111,7 @@ class ReceiverRunner:
         routes: dict[tuple[bytes | None, bytes | None], Route] = {}
         deliveries: list[Delivery] = []
         adopted: dict[tuple[int, int], dict[str, bytes | None]] | None = None
+        retried: dict[tuple[Route, int], Delivery] = {}
         usual: Route | None = None
         usual_origin: Headers = []
         if self._registration.topic:
@@ -153,6 +154,8 @@ class ReceiverRunner:
                     # A retry that is delivered twice must outrank its own first delivery too.
                     delivery.run = max(run, delivery.asked)
                     delivery.urgency = 1 + read_number(PRIORITY, headers.get(PRIORITY, b"5"))
+                    delivery.earlier, retried[route, seq] = retried.get((route, seq)), delivery
+                    delivery.outrank_earlier()
             except InvalidError as error:
                 self._outcomes.rejected(Rejection(topic, partition, offset, content_of(record), str(error)), window)
             else:

@@ -113,7 +113,7 @@ async def test_an_announced_call_is_not_made_if_it_may_no_longer_start(meanwhile
     if meanwhile != "stopped":
         listener.sent.set_result(None)
         listener.aborted = {0} if meanwhile == "aborted" else set()
-        now = {"aborted": 0, "frozen": 11, "paused": 10**6}[meanwhile]
+        now = {"aborted": 0, "frozen": 11, "paused": 10**7}[meanwhile]
         throttle.set(paused=meanwhile == "paused", rate=None)
         await until(lambda: listener.ended or task.attempt == 0)
     await executor.stop(3600)
@@ -128,7 +128,7 @@ async def test_retries_keep_their_order_behind_a_message_that_went_back_in_line(
     executor.submit([ordinary := Numbered(0, b"a")])
     await until(lambda: listener.announced)
     executor.submit([Numbered(1, b"a", 1)])
-    now = 10**6
+    now = 10**7
     throttle.set(paused=True, rate=None)
     listener.sent.set_result(None)
     await until(lambda: ordinary.attempt == 0)

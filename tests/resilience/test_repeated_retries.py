@@ -1,0 +1,130 @@
+"""Retries and replays that a worker gets a second time, or two at once."""
+
+from unittest.mock import ANY
+
+import pytest
+from support.kafka import KafkaTeam
+from support.system import System, until
+from support.targets import unique
+
+
+@pytest.fixture
+async def own(servers, tmp_path):
+    async with System.create(servers, tmp_path, unique("repeats")) as system:
+        await system.start("api", "rollup", "dispatcher", flows="source", erp="repeating_erp")
+        yield system
+
+
+async def statuses(system, job):
+    subjobs = await system.jobs(root_id=job.id, kind="receiver")
+    return [(each.status, each.error) for each in sorted(subjobs, key=lambda each: each.seq)]
+
+
+@pytest.mark.parametrize("force", [False, True])
+async def test_a_replay_goes_on_from_the_message_in_which_its_worker_died(own, force):
+    """No call before it was slow, and none gave the worker's loop a turn in which to report."""
+    job = await own.run("bulk", count=4, keys=1)
+    await own.start(crm="dying_crm")
+    replay = await own.client.replay("crm", job_id=job.id, force=force)
+    await until(lambda: len(own.ledger(replay.id)) == 3)
+    own.kill("crm")
+    own.open_gate("living")
+    await own.start(crm="dying_crm")
+    await own.job_when(replay.id, lambda job: job.status == "done")
+    assert [entry["seq"] for entry in own.ledger(replay.id)] == [0, 1, 2, 2, 3]
+    assert await statuses(own, replay) == [("done", None)] * 4
+
+
+async def test_a_forced_retry_that_has_ended_does_not_write_over_what_came_after_it(own):
+    team, job = KafkaTeam(own), await own.run("bulk", count=2, keys=1)
+    for subjob in sorted(await own.jobs(root_id=job.id, kind="receiver"), key=lambda each: each.seq):
+        await own.client.retry(subjob.id, force=subjob.seq == 0)
+        await own.job_when(job.id, lambda job: job.status == "done")
+    await own.run("bulk", count=1, keys=1)
+    await own.stop("erp")
+    handled = own.ledger()
+    team.uncommit("erp", "retry.erp")
+    await own.start(erp="erp")
+    await until(lambda: team.committed("erp", "retry.erp") == 2)
+    assert own.ledger() == handled
+
+
+async def test_a_second_forced_retry_runs_though_the_first_began_after_it_was_asked_for(own):
+    job = await own.run("bulk", count=1, keys=1)
+    [subjob] = await own.jobs(root_id=job.id, kind="receiver")
+    await own.stop("erp")
+    await own.client.retry(subjob.id, force=True)
+    await until(lambda: own.read("retry.erp"))
+    await own.stop("dispatcher")
+    await own.stop("rollup")
+    await own.client.retry(subjob.id, force=True, data=7)
+    held = await own.database.fetch("delete from anabranch.outbox where topic = 'retry.erp' returning *")
+    await own.start("rollup", "dispatcher", erp="erp")
+    await until(lambda: KafkaTeam(own).committed("erp", "retry.erp") == 1)
+    assert (len(held), len(own.ledger(job.id))) == (1, 1 + 2)
+    places = ", ".join(f"${n + 1}" for n in range(len(held[0])))
+    await own.database.fetch(f"insert into anabranch.outbox overriding system value values ({places})", *held[0])
+    await until(lambda: len(own.ledger(job.id)) == 1 + 3)
+
+
+async def deliver_the_retries_again(system, count, app="repeating_erp"):
+    team = KafkaTeam(system)
+    await system.stop("erp")
+    team.uncommit("erp", "retry.erp")
+    await system.start(erp=app)
+    await until(lambda: team.committed("erp", "retry.erp") == count)
+    ends = len(system.read("events"))
+    await until(lambda: system.database.fetchval("select sum(next_offset) >= $1 from anabranch.rollup_offsets", ends))
+
+
+async def test_a_forced_retry_is_not_repeated_over_a_later_one_with_a_mended_payload(own):
+    job = await own.run("bulk", count=1, keys=1)
+    [subjob] = await own.jobs(root_id=job.id, kind="receiver")
+    own.open_gate("refusing")
+    await own.client.retry(subjob.id, force=True)
+    await own.job_when(job.id, lambda job: job.status == "error")
+    await own.client.retry(subjob.id, data=1)
+    await own.job_when(job.id, lambda job: job.status == "done")
+    await deliver_the_retries_again(own, 2)
+    assert (len(own.ledger(job.id)), await statuses(own, job)) == (1 + 3, [("done", None)])
+
+
+@pytest.mark.parametrize("force", [False, True])
+async def test_a_replayed_message_that_failed_keeps_its_failure_when_it_is_delivered_again(own, force):
+    await own.stop("erp")
+    job = await own.client.start("bulk", {"count": 2, "keys": 1})
+    await own.job_when(job.id, lambda job: "erp" in job.receivers and job.receivers["erp"].expected == 2)
+    KafkaTeam(own).reset_to_end("erp", "bulk")
+    own.open_gate("refusing")
+    await own.start(erp="repeating_erp")
+    replay = await own.client.replay("erp", job_id=job.id, force=force)
+    await own.job_when(replay.id, lambda job: job.status == "error")
+    before = await statuses(own, replay)
+    await deliver_the_retries_again(own, 2)
+    assert await statuses(own, replay) == before == [("error", ANY), ("done", None)]
+
+
+async def test_a_forced_retry_whose_forwarded_message_failed_stands_when_it_is_delivered_again(own):
+    await own.stop("erp")
+    await own.start(erp="forwarding_erp")
+    job = await own.run("bulk", count=2, keys=1)
+    [first] = [each for each in await own.jobs(root_id=job.id, receiver="erp") if each.seq == 0]
+    own.open_gate("refusing")
+    await own.client.retry(first.id, force=True, rerun=True)
+    await own.job_when(job.id, lambda job: job.status == "error")
+    await deliver_the_retries_again(own, 1, "forwarding_erp")
+    [refused] = await own.jobs(root_id=job.id, receiver="archive", status="error")
+    await own.client.resolve(refused.id, "entered by hand")
+    assert ((await own.client.job(job.id)).status, len(own.ledger(job.id))) == ("done", 1 + 3)
+
+
+async def test_the_later_of_two_retries_that_are_fetched_together_decides(own):
+    job = await own.run("bulk", count=1, keys=1)
+    [subjob] = await own.jobs(root_id=job.id, kind="receiver")
+    await own.stop("erp")
+    own.open_gate("refusing")
+    for payload in 0, 1:
+        await own.client.retry(subjob.id, force=True, data=payload)
+    await until(lambda: len(own.read("retry.erp")) == 2)
+    await own.start(erp="repeating_erp")
+    await own.job_when(job.id, lambda job: job.status == "done")
