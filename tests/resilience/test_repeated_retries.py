@@ -3,6 +3,7 @@
 from unittest.mock import ANY
 
 import pytest
+from confluent_kafka import Producer
 from support.kafka import KafkaTeam
 from support.system import System, until
 from support.targets import unique
@@ -72,7 +73,11 @@ async def deliver_the_retries_again(system, count, app="repeating_erp"):
     await system.stop("erp")
     team.uncommit("erp", "retry.erp")
     await system.start(erp=app)
-    await until(lambda: team.committed("erp", "retry.erp") == count)
+    await all_folded(system, count)
+
+
+async def all_folded(system, retries):
+    await until(lambda: KafkaTeam(system).committed("erp", "retry.erp") == retries)
     ends = len(system.read("events"))
     await until(lambda: system.database.fetchval("select sum(next_offset) >= $1 from anabranch.rollup_offsets", ends))
 
@@ -116,6 +121,26 @@ async def test_a_forced_retry_whose_forwarded_message_failed_stands_when_it_is_d
     [refused] = await own.jobs(root_id=job.id, receiver="archive", status="error")
     await own.client.resolve(refused.id, "entered by hand")
     assert ((await own.client.job(job.id)).status, len(own.ledger(job.id))) == ("done", 1 + 3)
+
+
+@pytest.mark.parametrize("force", [False, True])
+async def test_a_replay_that_was_sent_to_kafka_twice_runs_once_and_keeps_its_failure(own, force):
+    team = KafkaTeam(own)
+    await own.stop("erp")
+    job = await own.client.start("bulk", {"count": 2, "keys": 1})
+    await own.job_when(job.id, lambda job: "erp" in job.receivers and job.receivers["erp"].expected == 2)
+    team.reset_to_end("erp", "bulk")
+    replay = await own.client.replay("erp", job_id=job.id, force=force)
+    await until(lambda: len(own.read("retry.erp")) == 2)
+    producer = Producer({"bootstrap.servers": own.kafka})
+    for each in own.read("retry.erp"):
+        producer.produce(each.topic(), each.value(), each.key(), each.partition(), headers=each.headers())
+    assert producer.flush(30) == 0
+    own.open_gate("refusing")
+    await own.start(erp="repeating_erp")
+    await all_folded(own, 4)
+    assert [entry["seq"] for entry in own.ledger(replay.id)] == [0, 1]
+    assert await statuses(own, replay) == [("error", ANY), ("done", None)]
 
 
 async def test_the_later_of_two_retries_that_are_fetched_together_decides(own):

@@ -21,6 +21,7 @@ class Delivery(KeyedWork):
     """It does not keep its Kafka record: freeing that while it is fresh in the cache saves a fifth of the work."""
 
     __slots__ = (
+        "__weakref__",
         "announced",
         "asked",
         "earlier",
@@ -39,7 +40,7 @@ class Delivery(KeyedWork):
     raw_key: bytes | None
     """Set only where `key` has been made readable."""
     earlier: "Delivery | None"
-    """Set only on a retry: the previous retry of the same subjob, if they were fetched together."""
+    """Set only on a retry: the previous retry of the same subjob, if this worker still holds that."""
 
     def __init__(
         self, key: bytes | None, value: bytes | None, route: Route, seq: int, run: int, window: Window, offset: int

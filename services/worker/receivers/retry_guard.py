@@ -152,8 +152,9 @@ def _has_ended(retry: Delivery, leaf: Leaf | None) -> bool:
 
 
 def _is_handled(retry: Delivery, leaf: Leaf) -> bool:
-    if leaf.outcome.status == "error":
-        return _has_ended(retry, leaf)
+    """An outcome that does not say which retry it is of, as that of the channel's own repeat, counts by its run."""
+    if "asked" in (leaf.outcome.detail or ()):
+        return _has_ended(retry, leaf) and leaf.outcome.status != "aborted"
     return leaf.run >= retry.asked and leaf.outcome.status in ("done", "skipped")
 
 

@@ -38,6 +38,7 @@ from .decoding import decoded_reader
 from .delivery import Delivery, Route
 from .filtering import keep_matching
 from .outcome_reporter import Outcomes
+from .pending_retries import PendingRetries
 from .poison import Watch
 from .positions import find_addresses
 from .reading_reports import ReadingReports
@@ -92,7 +93,7 @@ class ReceiverRunner:
         if self._executor is None:
             size, clock = self._handling.batch_size, self._publisher.clock
             self._executor = Executor(self._call, self._outcomes, self._registration.spec, clock, self.throttle, size)
-            self._watch = Watch(self._publisher.database, self._name)
+            self._watch, self._retries = Watch(self._publisher.database, self._name), PendingRetries()
             self._readings = ReadingReports(self._publisher, self.throttle, self._channel_topic, self._consumer.end_of)
         self._readings.admit(deliveries, windows)
         if (spec := self._registration.spec).match and self._registration.format == "registry":
@@ -100,6 +101,7 @@ class ReceiverRunner:
             deliveries = keep_matching(deliveries, spec, self._outcomes, self._publisher.clock.now(), read)
         elif spec.match:
             deliveries = keep_matching(deliveries, spec, self._outcomes, self._publisher.clock.now())
+        deliveries = self._retries.admit(deliveries)
         await self._watch.admit(deliveries, windows)
         if self._watch.watched:
             self._executor.call = partial(self._watch.call, self._call)
@@ -111,7 +113,6 @@ class ReceiverRunner:
         routes: dict[tuple[bytes | None, bytes | None], Route] = {}
         deliveries: list[Delivery] = []
         adopted: dict[tuple[int, int], dict[str, bytes | None]] | None = None
-        retried: dict[tuple[Route, int], Delivery] = {}
         usual: Route | None = None
         usual_origin: Headers = []
         if self._registration.topic:
@@ -154,8 +155,6 @@ class ReceiverRunner:
                     # A retry that is delivered twice must outrank its own first delivery too.
                     delivery.run = max(run, delivery.asked)
                     delivery.urgency = 1 + read_number(PRIORITY, headers.get(PRIORITY, b"5"))
-                    delivery.earlier, retried[route, seq] = retried.get((route, seq)), delivery
-                    delivery.outrank_earlier()
             except InvalidError as error:
                 self._outcomes.rejected(Rejection(topic, partition, offset, content_of(record), str(error)), window)
             else:
