@@ -50,22 +50,26 @@ async def test_a_forced_retry_that_has_ended_does_not_write_over_what_came_after
     assert own.ledger() == handled
 
 
-async def test_a_second_forced_retry_runs_though_the_first_began_after_it_was_asked_for(own):
+@pytest.mark.parametrize("force", [False, True])
+async def test_a_second_retry_runs_though_the_first_began_after_it_was_asked_for(own, force):
+    """Without `force`, the second can be asked for once the first has ended, even if that is not committed."""
     job = await own.run("bulk", count=1, keys=1)
     [subjob] = await own.jobs(root_id=job.id, kind="receiver")
-    await own.stop("erp")
+    own.open_gate("refusing")
     await own.client.retry(subjob.id, force=True)
-    await until(lambda: own.read("retry.erp"))
+    await own.job_when(job.id, lambda job: job.status == "error")
+    await own.stop("erp")
+    KafkaTeam(own).uncommit("erp", "retry.erp")
     await own.stop("dispatcher")
     await own.stop("rollup")
-    await own.client.retry(subjob.id, force=True, data=7)
+    await own.client.retry(subjob.id, force=force, data=7)
     held = await own.database.fetch("delete from anabranch.outbox where topic = 'retry.erp' returning *")
     await own.start("rollup", "dispatcher", erp="erp")
     await until(lambda: KafkaTeam(own).committed("erp", "retry.erp") == 1)
-    assert (len(held), len(own.ledger(job.id))) == (1, 1 + 2)
+    assert (len(held), len(own.ledger(job.id))) == (1, 1 + 3)
     places = ", ".join(f"${n + 1}" for n in range(len(held[0])))
     await own.database.fetch(f"insert into anabranch.outbox overriding system value values ({places})", *held[0])
-    await until(lambda: len(own.ledger(job.id)) == 1 + 3)
+    await until(lambda: len(own.ledger(job.id)) == 1 + 4)
 
 
 async def deliver_the_retries_again(system, count, app="repeating_erp"):
