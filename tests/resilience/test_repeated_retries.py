@@ -5,20 +5,14 @@ from unittest.mock import ANY
 import pytest
 from confluent_kafka import Producer
 from support.kafka import KafkaTeam
-from support.system import System, until
-from support.targets import unique
+from support.repeats import repeating_system, statuses
+from support.system import until
 
 
 @pytest.fixture
 async def own(servers, tmp_path):
-    async with System.create(servers, tmp_path, unique("repeats")) as system:
-        await system.start("api", "rollup", "dispatcher", flows="source", erp="repeating_erp")
+    async with repeating_system(servers, tmp_path) as system:
         yield system
-
-
-async def statuses(system, job):
-    subjobs = await system.jobs(root_id=job.id, kind="receiver")
-    return [(each.status, each.error) for each in sorted(subjobs, key=lambda each: each.seq)]
 
 
 @pytest.mark.parametrize("force", [False, True])
