@@ -36,3 +36,5 @@ async def open_connection(url: str, **options: Any) -> Session:
         return await asyncpg.connect(url, timeout=int(seconds) or _CONNECT_SECONDS, **options)
     except (asyncpg.UndefinedObjectError, asyncpg.InvalidParameterValueError) as error:
         raise SetupError(f"PostgreSQL refuses a parameter of its URL: {error}") from None
+    except asyncpg.ObjectNotInPrerequisiteStateError as error:  # Its `allow_connections` is off, as for a restore.
+        raise ConnectionRefusedError(str(error)) from None

@@ -68,11 +68,12 @@ public class Scenario {
             while (true) {
                 var records = consumer.poll(Duration.ofSeconds(1));
                 for (var record : records) {
-                    String root = header(record, "anabranch-root"), asked = header(record, "anabranch-run");
+                    String root = header(record, "anabranch-root"), retry = header(record, "anabranch-run");
                     if (root == null) {
                         continue; // It belongs to no tree.
                     }
-                    long run = Math.max(System.currentTimeMillis(), asked == null ? 0 : Long.parseLong(asked));
+                    long asked = retry == null ? 0 : Long.parseLong(retry);
+                    long run = Math.max(System.currentTimeMillis(), asked);
                     String ending = "\"status\": \"done\"";
                     try {
                         System.out.println("handled " + record.value()); // The real work goes here.
@@ -81,9 +82,9 @@ public class Scenario {
                     }
                     producer.send(new ProducerRecord<>(PREFIX + ".events", root, """
                         {"type": "receiver.finished", "root": %s, "source": %s, "seq": %s,
-                         "receiver": "%s", "run": %s, %s}"""
+                         "receiver": "%s", "run": %s, "asked": %s, %s}"""
                         .formatted(quoted(root), quoted(header(record, "anabranch-source")),
-                            header(record, "anabranch-seq"), RECEIVER, run, ending))).get();
+                            header(record, "anabranch-seq"), RECEIVER, run, asked, ending))).get();
                 }
                 if (!records.isEmpty()) {
                     consumer.commitSync(); // Only once Kafka has every outcome.

@@ -182,7 +182,7 @@ class _Fold:
                 node.history.insert(0, (node.started, None, "started"))  # Its time of creation, which a retry keeps.
             if outcome[:2] != old[:2]:
                 node.started = at
-        if node.resolution and not node.held and outcome[:3] != old[:3]:
+        if node.resolution and not node.held and outcome[:3] != old[:3] and not outcome.restates(old):
             node.resolution = None
         if started is not None:
             node.started = started
@@ -239,8 +239,12 @@ class _Fold:
     def _report_leaf(self, report: LeafReport) -> None:
         source = self._source(report.place)
         leaf = self._leaf(report.place, report.id)
-        self._offer(leaf, report.outcome, report.at, report.started, report.by)
-        if leaf.awaits_redelivery and (source.held or source.deleted or leaf.deleted):
+        outcome, answered = report.outcome, report.outcome.run if report.asked is None else report.asked
+        if self._offer(leaf, outcome, report.at, report.started, report.by) and outcome.is_asking:
+            leaf.awaited = outcome.run
+        elif leaf.awaited is not None and outcome.status in FINAL and answered >= leaf.awaited:
+            leaf.awaited = None
+        if leaf.outcome.dropped and (source.held or source.deleted or leaf.deleted):
             # It had ended before the abort, and its message came a second time. A repeat of an earlier message may have
             # undone it, which nobody knew when they resolved the abort, so it does not take that resolution.
             # A deleted one is never sent again, so its tree would wait for ever.

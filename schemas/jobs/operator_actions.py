@@ -80,7 +80,7 @@ def find_postponed(plan: Retry) -> set[JobId]:
     Their receiver has retries queued from before the abort, which it may yet drop, and which they must not pass.
     """
     held = [node for node in plan.holds if isinstance(node, Leaf)]
-    unsettled = {(leaf.id.root, leaf.id.receiver) for leaf in held if leaf.is_queued}
+    unsettled = {(leaf.id.root, leaf.id.receiver) for leaf in held if leaf.awaited is not None}
     return {leaf.id for leaf in held if leaf.outcome.dropped and (leaf.id.root, leaf.id.receiver) in unsettled}
 
 
@@ -115,7 +115,8 @@ def find_earlier_failures(forest: Forest, jobs: Iterable[Node]) -> list[Node]:
 
 def _is_waiting_to_run(job: Node) -> bool:
     """A run that is asked for and has not begun needs no second asking."""
-    return job.outcome.attempt == 0 and job.status not in FINAL and not job.children
+    is_asked_for = job.outcome.attempt == 0 or (isinstance(job, Leaf) and job.is_queued)
+    return is_asked_for and job.status not in FINAL and not job.children
 
 
 def _has_only_its_own_code(job: CodeNode) -> bool:
@@ -128,7 +129,7 @@ def _own_code_failed(job: CodeNode) -> bool:
     """A subjob that is aborted and has not ended needs no second delivery: its worker still has the first."""
     if isinstance(job, Root) and job.overdue and job.outcome.status not in FINAL:
         return True
-    return job.outcome.status in FAILED
+    return job.outcome.status in FAILED and not (isinstance(job, Leaf) and job.is_queued)
 
 
 def enforce_deadline(forest: Forest, root: Root) -> list[Report]:

@@ -46,6 +46,8 @@ class LeafReport(NamedTuple):
     position: int | None = None
     message: Content | None = None
     by: str | None = None
+    asked: int | None = None
+    """The retry that it is about, or 0 for none. Without it, it is about every retry up to its run."""
 
     @property
     def id(self) -> JobId:
@@ -62,11 +64,13 @@ class SettledReport(NamedTuple):
     rows: list[SettledRow]
     details: Mapping[int, bytes] = {}
     """By seq, the JSON of each outcome's `detail` that is not empty."""
+    asked: int | None = None
 
     def single_out(self, row: SettledRow) -> LeafReport:
         seq, key, position, started, ended = row
         outcome = self.outcome._replace(detail=from_json(detail)) if (detail := self.details.get(seq)) else self.outcome
-        return LeafReport(self.root, self.place, self.receiver, seq, outcome, ended, started, key, position)
+        subjob = self.root, self.place, self.receiver, seq
+        return LeafReport(*subjob, outcome, ended, started, key, position, asked=self.asked)
 
 
 Amends = Literal[
@@ -110,7 +114,7 @@ def to_report(event: TreeEvent, timestamp: int, default_receivers: Callable[[Roo
         details = {seq: b'{"metadata":{"skipped":%b}}' % encode(reason) for seq, reason in event.reasons}
         details |= {seq: b'{"result":%b}' % encode_result(result) for seq, result in event.results}
         outcome = Outcome(event.run, event.attempt, event.status)
-        return SettledReport(root, place, event.receiver, outcome, event.done, details)
+        return SettledReport(root, place, event.receiver, outcome, event.done, details, event.asked)
     if event.type == "source.opened":
         return SourceReport(root, place, event.channel, Outcome(event.run, event.attempt, "running"), at, at)
     if event.type == "source.checkpoint":
@@ -123,14 +127,13 @@ def to_report(event: TreeEvent, timestamp: int, default_receivers: Callable[[Roo
             detail["unsent"] = unsent
         outcome = Outcome(event.run, event.attempt, event.status, event.messages, detail)
         return SourceReport(root, place, event.channel, outcome, at, event.started)
+    subjob = root, place, event.receiver, event.seq
     if event.type == "receiver.started":
-        outcome, started, message = Outcome(event.run, event.attempt, "running"), at, None
-    else:
-        detail = (_detail(event) or {}) | {"dropped": True} if event.dropped else _detail(event)
-        detail = (detail or {}) | {"asked": event.asked} if event.asked else detail
-        outcome = Outcome(event.run, event.attempt, event.status, event.sources, detail)
-        started, message = event.started, event.message
-    return LeafReport(root, place, event.receiver, event.seq, outcome, at, started, event.key, event.position, message)
+        return LeafReport(*subjob, Outcome(event.run, event.attempt, "running"), at, at, event.key, event.position)
+    detail = (_detail(event) or {}) | {"dropped": True} if event.dropped else _detail(event)
+    detail = (detail or {}) | {"asked": event.asked} if event.asked else detail
+    outcome = Outcome(event.run, event.attempt, event.status, event.sources, detail)
+    return LeafReport(*subjob, outcome, at, event.started, event.key, event.position, event.message, asked=event.asked)
 
 
 def _for_whom(event: SourceCount, default_receivers: Callable[[RootRef, str], list[str]]) -> dict[str, Any]:

@@ -56,6 +56,15 @@ class Outcome(NamedTuple):
         """Only an observed receiver's subjob is `done` without a report."""
         return self.run == RUN_PROVISIONAL and self.status == "done"
 
+    @property
+    def is_asking(self) -> bool:
+        """Of a subjob: it asks for a retry, which its `run` names."""
+        return self.attempt == 0 and self.status == "retry"
+
+    def restates(self, other: "Outcome") -> bool:
+        """Whether both are the same end of one retry, which a worker reports anew when it gets the retry again."""
+        return "asked" in (self.detail or ()) and (self.status, self.detail) == (other.status, other.detail)
+
     def outranks(self, other: "Outcome") -> bool:
         """A total order, so that reports may come in any order and any number of times."""
         mine = self.run, self.attempt, PRECEDENCE[self.status], self.children
@@ -260,6 +269,9 @@ class Leaf(CodeNode):
     position: int | None = None
     priority: int | None = None
     """Its own, if an operator has given it one."""
+    awaited: int | None = None
+    """The latest retry, until that has ended. An earlier retry, or a repeat from the channel, can end after it was
+    asked for, and so under a higher run."""
     parent: JobId = field(init=False)
 
     def __post_init__(self) -> None:
@@ -268,12 +280,12 @@ class Leaf(CodeNode):
     @property
     def is_queued(self) -> bool:
         """Its message is on its way to its receiver again, and has not begun."""
-        return self.outcome.attempt == 0 and self.outcome.status == "retry"
+        return self.outcome.is_asking or (self.awaited is not None and self.outcome.status in FINAL)
 
     @property
     def awaits_redelivery(self) -> bool:
         """Its message was dropped for an abort that has since been lifted."""
-        return self.outcome.dropped and not self.held
+        return self.outcome.dropped and not self.held and self.awaited is None
 
     def note(self, at: int, by: str | None, text: str) -> None:
         """Why it ran again, and what first came of a retry, is forgotten last, however many attempts follow."""
@@ -316,7 +328,7 @@ class Leaf(CodeNode):
             self.history.sort(key=lambda entry: (entry[0], entry[2] != DELIVERED_AGAIN))
 
     def _reported_status(self) -> Status:
-        return "retry" if self.outcome.dropped else self.outcome.status
+        return "retry" if self.outcome.dropped or self.is_queued else self.outcome.status
 
 
 @dataclass(slots=True, eq=False)

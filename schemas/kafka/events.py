@@ -31,6 +31,10 @@ Offset = Annotated[int, Field(ge=0, lt=2**48)]
 Key = Annotated[bytes, AfterValidator(stored_key)]
 Text = Annotated[str, Field(max_length=6 * ERROR_CHARACTERS)]
 """Room for a clipped text, in which each character may have been escaped."""
+Asked = Annotated[
+    Run | None,
+    Field(description="The record's header `anabranch-run`, or 0 if it is from the channel. The default is the `run`."),
+]
 FinalStatus = Literal["done", "skipped", "aborted", "error"]
 
 
@@ -134,7 +138,7 @@ class ReceiverFinished(_EndFields, _OfReceiver):
         default=False,
         description="With `aborted`: it was given up for an operator's abort, and is sent again once that is lifted.",
     )
-    asked: Run | None = Field(default=None, description="Of a retry: its header `anabranch-run`.")
+    asked: Asked = None
 
 
 class ReceiverBatch(_OfSource):
@@ -143,6 +147,7 @@ class ReceiverBatch(_OfSource):
     type: Literal["receiver.batch"] = "receiver.batch"
     receiver: Name
     status: Literal["done", "skipped"] = "done"
+    asked: Asked = None
     done: list[tuple[Seq, Annotated[bytes, Field(max_length=4 * KEY_CHARACTERS)] | None, Position, Micros, Micros]] = (
         Field(description="For each message: its seq, key, position, start and end.")
     )

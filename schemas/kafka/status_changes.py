@@ -23,7 +23,7 @@ def pack_changes(forest: Forest, folded: Folded) -> bytes | None:
     """A subjob that is first heard of as `done` or `skipped` takes only its seq."""
     fresh = [
         (str(place.id), forest.roots[root.id].flow, receiver, [row[0] for row in rows], outcome.status)
-        for root, place, receiver, outcome, rows, _ in folded.fresh
+        for root, place, receiver, outcome, rows, *_ in folded.fresh
     ]
     others: list[tuple[object, ...]] = []
     for node, previous in folded.touched:

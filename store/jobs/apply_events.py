@@ -63,7 +63,8 @@ async def apply_batch(database: Database, topic: str, records: Sequence[EventRec
     parsed = [(record, *parse_events(record.content.value)) for record in records]
     try:
         async with database.transaction(KEPT_PLANS) as connection:
-            forest = await trees.lock(connection, {parse_root(e.root).id for _, events, _ in parsed for e in events})
+            named = {event.root for _, events, _ in parsed for event in events if event.type != "reading.began"}
+            forest = await trees.lock(connection, {parse_root(root).id for root in named})
             reports, lines, begun, rejections = await _admit(connection, forest, topic, parsed)
             await logs.add_lines(connection, [each for each in lines if isinstance(each, LogLine)])
             folded, writes = await trees.prepare(connection, forest, reports)

@@ -44,6 +44,7 @@ _VALUES = {
     "deleted": "null::boolean",
     "priority": "null::smallint",
     "resolution": "null::bytea",
+    "awaited": "null::bigint",
 }
 _COLUMNS = ", ".join(_VALUES)
 _UNNEST = f"""

@@ -50,6 +50,7 @@ _ROOT = _SHARED | {
 }
 _ROOT_FIELDS = [each.name for each in fields(Root)[len(fields(Node)) :]]
 _root_fields = itemgetter(*_ROOT_FIELDS)
+_leaf_fields = itemgetter(*(each.name for each in fields(Leaf)[len(fields(Node)) :] if each.init))
 ROOT_COLUMNS = ", ".join(["root", *_SHARED, *_ROOT_FIELDS])
 SAVED_ROOT = {"root": "bigint"} | _ROOT
 """The columns of `root_row`."""
@@ -67,7 +68,7 @@ _SAVE_LEAVES = _upsert(
     "receiver_jobs",
     {"root": "bigint", "source": "bigint", "receiver": "text", "seq": "integer"},
     {},
-    _SHARED | {"key": "bytea", "position": "bigint"},
+    _SHARED | {"key": "bytea", "position": "bigint", "awaited": "bigint"},
 )
 
 
@@ -94,7 +95,7 @@ def read_source(row: Row) -> SourceNode:
 
 def read_leaf(row: Row) -> Leaf:
     job = JobId(row["root"], row["source"], row["receiver"], row["seq"])
-    leaf = Leaf(job, *_read(row), key=row["key"], position=row["position"], priority=row["priority"])
+    leaf = Leaf(job, *_read(row), *_leaf_fields(row))
     if row["history"] is None:  # It was simply `done`, and its times say it all.
         leaf.note(row["started"], None, str(leaf.outcome._replace(status="running")))
         leaf.note(row["finished"], None, str(leaf.outcome))
@@ -105,7 +106,7 @@ def node_writes(nodes: Iterable[Node]) -> list[Write]:
     roots, sources, leaves = list[Sequence[Any]](), list[Sequence[Any]](), list[Sequence[Any]]()
     for node in nodes:
         if isinstance(node, Leaf):
-            leaves.append((*node.id, *_write(node), node.key, node.position))
+            leaves.append((*node.id, *_write(node), node.key, node.position, node.awaited))
         elif isinstance(node, SourceNode):
             fixed = *node.id[:2], str(node.parent), node.parent_run, node.generation, node.path
             own = node.channel, node.orphaned, json.encode(node.highest).decode()

@@ -32,6 +32,11 @@ _MENDED = f"""
     select new.*, {_WITHIN_BUDGET.format("value", 5)}
     from {unnest(KEYS["receiver"])}, {lateral_lookup("mended_payloads", KEYS["receiver"], "value")}
 """
+_MENDED_FROM = """
+    select mended.* from anabranch.mended_payloads as mended
+    join anabranch.receiver_jobs using (root, source, receiver, seq)
+    join unnest($2::bigint[]) as first on position >> 48 = first >> 48 and position >= first where receiver = $1
+"""
 _MEND = """
     with original as (insert into anabranch.messages values ($1, $2, $4, $5) on conflict do nothing)
     insert into anabranch.mended_payloads values ($1, $2, $3, $4, $6)
@@ -52,13 +57,12 @@ _PRIORITIES = f"""
 """
 _AWAITING_REDELIVERY = """
     select * from anabranch.receiver_jobs
-    where status = 'retry' and status <> 'done' and root = $1 and own_status = 'aborted'
+    where status = 'retry' and status <> 'done' and root = $1 and own_status = 'aborted' and awaited is null
 """
 _QUEUED_BEFORE_ABORT = """
     select receiver, key, min(position) from anabranch.receiver_jobs
-    where status = 'retry' and status <> 'done' and root = $1 and own_status = 'retry' and attempt = 0
-        and key is not null and position is not null
-        and run < (select max(since) / 1000 from anabranch.aborts where starts_with(job, $2))
+    where status in ('retry', 'running') and status <> 'done' and root = $1 and key is not null and position is not null
+        and awaited < (select max(since) / 1000 from anabranch.aborts where starts_with(job, $2))
     group by receiver, key
 """
 _NOTHING_DUE = f"delete from anabranch.redeliveries_due where root = $1 and not exists ({_AWAITING_REDELIVERY})"
@@ -84,6 +88,16 @@ async def read_copies(database: Database, leaves: Collection[JobId], most_bytes:
 async def read_mended(database: Database, leaves: Collection[JobId], most_bytes: int) -> dict[JobId, bytes]:
     """Raises TooLargeError if the payloads take more than `most_bytes`."""
     return {JobId(*row[:4]): _whole(row[4]) for row in await database.fetch(_MENDED, *transpose(leaves), most_bytes)}
+
+
+async def read_mended_from(database: Database, receiver: str, firsts: Sequence[int]) -> dict[JobId, bytes]:
+    """The mended payloads of the receiver's messages from these positions on, each in its own partition."""
+    return {JobId(*row[:4]): row[4] for row in await database.fetch(_MENDED_FROM, receiver, firsts)}
+
+
+async def find_mended(database: Database, leaves: Collection[JobId]) -> set[JobId]:
+    """Those of the subjobs that have a mended payload."""
+    return {JobId(*row[:4]) for row in await database.fetch(_MENDED, *transpose(leaves), -1)} if leaves else set()
 
 
 async def resume_aborted(
@@ -171,7 +185,7 @@ async def trees_with_redeliveries_due(database: Database) -> list[int]:
 async def read_redeliveries_due(database: Database, root: int) -> list[Leaf]:
     """The tree's subjobs whose dropped message can be sent again now. With none that wait, it is due no longer.
 
-    A retry that was queued before the latest abort may yet be dropped, so the later messages of its key wait for it.
+    A retry that was asked for before the latest abort may yet be dropped, so the later messages of its key wait for it.
     """
     async with database.transaction() as connection:
         if not (await trees.lock(connection, [root])).roots:

@@ -35,7 +35,8 @@ _WAITING_FOR_RETIRED = f"""
 _UNFINISHED = f"""
     select seq, run, attempt from anabranch.receiver_jobs
     where (root, source, receiver) = ($1, $2, $3) and status in ('running', 'retry') and status <> 'done'
-        and own_status in ('running', 'retry') and coalesce(run < $4::bigint / 1000, true)
+        and (own_status in ('running', 'retry') or awaited is not null)
+        and coalesce(case when own_status in ('running', 'retry') then run else awaited end < $4::bigint / 1000, true)
     limit {_CHUNK}
 """
 

@@ -1,5 +1,6 @@
 """Retries and replays that a worker gets a second time, or two at once."""
 
+import contextlib
 from unittest.mock import ANY
 
 import pytest
@@ -57,13 +58,71 @@ async def test_a_second_retry_runs_though_the_first_began_after_it_was_asked_for
     await own.stop("dispatcher")
     await own.stop("rollup")
     await own.client.retry(subjob.id, force=force, data=7)
-    held = await own.database.fetch("delete from anabranch.outbox where topic = 'retry.erp' returning *")
-    await own.start("rollup", "dispatcher", erp="erp")
-    await until(lambda: KafkaTeam(own).committed("erp", "retry.erp") == 1)
-    assert (len(held), len(own.ledger(job.id))) == (1, 1 + 3)
-    places = ", ".join(f"${n + 1}" for n in range(len(held[0])))
-    await own.database.fetch(f"insert into anabranch.outbox overriding system value values ({places})", *held[0])
-    await until(lambda: len(own.ledger(job.id)) == 1 + 4)
+    async with retry_held_back(own):
+        await own.start("rollup", "dispatcher", erp="erp")
+        await all_folded(own, 1)
+        assert (len(own.ledger(job.id)), (await own.client.job(job.id)).status) == (1 + 3, "running")
+    await own.job_when(job.id, lambda job: job.status == "done")
+    assert len(own.ledger(job.id)) == 1 + 4
+
+
+@contextlib.asynccontextmanager
+async def retry_held_back(system):
+    """The services that relay the outbox must be stopped."""
+    [held] = await system.database.fetch("delete from anabranch.outbox where topic = 'retry.erp' returning *")
+    yield
+    places = ", ".join(f"${n + 1}" for n in range(len(held)))
+    await system.database.fetch(f"insert into anabranch.outbox overriding system value values ({places})", *held)
+
+
+async def refused_and_not_committed(system):
+    system.open_gate("refusing")
+    job = await system.run("bulk", count=1, keys=1)
+    [subjob] = await system.jobs(root_id=job.id, kind="receiver", status="error")
+    await system.stop("erp")
+    KafkaTeam(system).uncommit("erp", "bulk")
+    (system.folder / "gate-refusing").unlink()
+    return job, subjob
+
+
+def payloads(system, job):
+    return [entry["data"] for entry in system.ledger(job.id) if entry["receiver"] == "erp"]
+
+
+async def test_a_repeat_from_the_channel_does_not_undo_a_mended_payload(own):
+    job, subjob = await refused_and_not_committed(own)
+    await own.client.retry(subjob.id, data=1)
+    await until(lambda: own.read("retry.erp"))
+    await own.start(erp="repeating_erp")
+    await until(lambda: KafkaTeam(own).committed("erp", "bulk") == 1)
+    await own.job_when(job.id, lambda job: job.status == "done")
+    assert payloads(own, job) in ([0, 1], [0, 1, 1])
+
+
+@pytest.mark.parametrize(("data", "after"), [({}, []), ({"data": 1}, [1])])
+async def test_a_repeat_from_the_channel_stands_for_a_retry_unless_that_is_mended(own, data, after):
+    job, subjob = await refused_and_not_committed(own)
+    await own.stop("dispatcher")
+    await own.stop("rollup")
+    await own.client.retry(subjob.id, **data)
+    async with retry_held_back(own):
+        await own.start("rollup", "dispatcher", erp="repeating_erp")
+        await until(lambda: KafkaTeam(own).committed("erp", "bulk") == 1)
+        await all_folded(own, 0)
+        assert (await own.client.job(job.id)).status == "running"
+    await own.job_when(job.id, lambda job: job.status == "done")
+    assert payloads(own, job)[2:] == after
+
+
+async def test_a_failed_retry_stays_resolved_when_it_is_delivered_again(own):
+    own.open_gate("refusing")
+    job = await own.run("bulk", count=1, keys=1)
+    [subjob] = await own.jobs(root_id=job.id, kind="receiver")
+    await own.client.retry(subjob.id)
+    await all_folded(own, 1)
+    await own.client.resolve(subjob.id, "entered by hand")
+    await deliver_the_retries_again(own, 1)
+    assert ((await own.client.job(job.id)).status, payloads(own, job)) == ("done", [0, 0])
 
 
 async def deliver_the_retries_again(system, count, app="repeating_erp"):
@@ -151,3 +210,4 @@ async def test_the_later_of_two_retries_that_are_fetched_together_decides(own):
     await until(lambda: len(own.read("retry.erp")) == 2)
     await own.start(erp="repeating_erp")
     await own.job_when(job.id, lambda job: job.status == "done")
+    assert payloads(own, job)[-1] == 1

@@ -24,10 +24,10 @@ class Delivery(KeyedWork):
         "__weakref__",
         "announced",
         "asked",
-        "earlier",
         "offset",
         "position",
         "raw_key",
+        "replaced",
         "route",
         "run",
         "seq",
@@ -39,8 +39,10 @@ class Delivery(KeyedWork):
 
     raw_key: bytes | None
     """Set only where `key` has been made readable."""
-    earlier: "Delivery | None"
-    """Set only on a retry: the previous retry of the same subjob, if this worker still holds that."""
+    announced: bool
+    """Set only on a retry: its start has been reported ahead of its call."""
+    replaced: bool
+    """Set only on a retry: this worker has a later retry of the same subjob, or another copy of this one."""
 
     def __init__(
         self, key: bytes | None, value: bytes | None, route: Route, seq: int, run: int, window: Window, offset: int
@@ -49,7 +51,7 @@ class Delivery(KeyedWork):
         self.seq, self.run = seq, run
         self.window, self.offset = window, offset
         self.urgency = self.attempt = self.displaced = self.asked = 0
-        self.alone = self.announced = False
+        self.alone = False
         self.failures = self.hold = None
         self.position: int | None = None
         """Its place in the channel, unless it came as a retry."""
@@ -79,11 +81,6 @@ class Delivery(KeyedWork):
     @property
     def content(self) -> Content:
         return Content(key=getattr(self, "raw_key", self.key), value=self.value, headers=self.headers)
-
-    def outrank_earlier(self) -> None:
-        """Under one run, the outcome of the retry that took more attempts would stand, and not that of the later."""
-        if self.earlier:
-            self.run = max(self.run, self.earlier.run + 1)
 
     def open_sources(self) -> Sources:
         if self.sources is None:

@@ -53,6 +53,8 @@ class Outcomes(Listener[Delivery]):
         self._guarded = self.guard.keys
 
     def unwanted(self, task: Delivery) -> Stopped | None:
+        if task.urgency and task.replaced:
+            return NothingToReport("another retry takes its place")
         if task.route.root in self._aborts.by_root and (
             reason := self._aborts.covering(task.id, task.origin.place, task.asked)
         ):
@@ -67,7 +69,6 @@ class Outcomes(Listener[Delivery]):
         retries = [each for each in tasks if each.urgency and each.key is not None and not each.announced]
         for task in retries:
             task.announced = True
-            task.outrank_earlier()
             self.started(task, now)
         return self._when_sent() if retries else None
 
@@ -103,9 +104,7 @@ class Outcomes(Listener[Delivery]):
             self._final[task.window].append(task.offset)
             return self._flush_soon()
         if isinstance(error, AlreadyHandled):
-            leaf = error.leaf
-            _, task.attempt, status, _, stated = leaf.outcome
-            return self._finished(task, status, leaf.started or started, leaf.finished or ended, stated or {})
+            return self._restate(task, error, started, ended)
         if isinstance(error, Overtaken) and task.id.source == REPLAY_SOURCE and not task.is_forced:
             status, error = "skipped", Skip(OVERTAKEN)
         if status == "skipped":
@@ -141,6 +140,14 @@ class Outcomes(Listener[Delivery]):
         self._flush_soon()
         return sent
 
+    def _restate(self, task: Delivery, handled: AlreadyHandled, started: int, ended: int) -> None:
+        leaf = handled.leaf
+        run, task.attempt, status, sources, stated = leaf.outcome
+        detail = dict(stated or {})
+        if handled.keeps_its_run:
+            task.run, detail["sources"] = run, sources
+        self._finished(task, status, leaf.started or started, leaf.finished or ended, detail)
+
     def _packed(
         self, task: Delivery, status: Literal["done", "skipped"], detail: bytes | None, started: int, ended: int
     ) -> bool:
@@ -158,8 +165,7 @@ class Outcomes(Listener[Delivery]):
 
     def _finished(self, task: Delivery, status: Status, started: int, ended: int, detail: dict[str, Any]) -> None:
         event = {"type": "receiver.finished", "status": status, "started": started, "at": ended, **detail}
-        if task.urgency:
-            event.setdefault("asked", task.asked)
+        event.setdefault("asked", task.asked)
         if sources := task.sources:
             sources.ended, event["sources"] = True, len(sources.opened)
             self._ending.append(sources)

@@ -40,8 +40,9 @@ def address(route: Route, run: int, attempt: int) -> dict[str, Any]:
 
 
 def pack_outcomes(outcomes: SettledOutcomes) -> Iterator[EncodedEvent]:
+    """None of them may be of a retry."""
     for (route, run, attempt, status), settled in outcomes.items():
-        shared = {"type": "receiver.batch", "status": status, **address(route, run, attempt)}
+        shared = {"type": "receiver.batch", "status": status, "asked": 0, **address(route, run, attempt)}
         for first in range(0, len(settled.rows), _ROWS_PER_EVENT):
             rows = settled.rows[first : first + _ROWS_PER_EVENT]
             event = encode(shared | {"done": rows})

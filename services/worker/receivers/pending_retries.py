@@ -12,15 +12,16 @@ class PendingRetries:
     def __init__(self) -> None:
         self._latest = WeakValueDictionary[JobId, Delivery]()
 
-    def admit(self, deliveries: list[Delivery]) -> list[Delivery]:
-        """Leaves out and settles the second copy of a retry, which a relay sends if it dies before it commits."""
-        copies = set[Delivery]()
-        for retry in [each for each in deliveries if each.urgency]:
-            retry.earlier = earlier = self._latest.get(retry.id)
-            if earlier and earlier.asked >= retry.asked:
-                copies.add(retry)
-                retry.window.settle([retry.offset])
-            else:
+    def admit(self, retries: list[Delivery]) -> None:
+        """Of a subjob's retries, only the latest is attempted from now on.
+
+        A relay sends a second copy of one if it dies before it commits.
+        """
+        for retry in retries:
+            retry.announced, earlier = False, self._latest.get(retry.id)
+            retry.replaced = earlier is not None and earlier.asked >= retry.asked
+            if not retry.replaced:
                 self._latest[retry.id] = retry
-                retry.outrank_earlier()
-        return [each for each in deliveries if each not in copies] if copies else deliveries
+                if earlier:
+                    # Under one run, the outcome of the retry that took more attempts would stand.
+                    earlier.replaced, retry.run = True, max(retry.run, earlier.run + 1)

@@ -1,16 +1,19 @@
 """Puts on record where a worker begins in each partition of its channel, for the case that Kafka loses its repeats."""
 
 import asyncio
-import contextlib
+import logging
 from collections.abc import Callable
 from functools import partial
 
 from ....schemas.kafka.events import ReadingBegan
+from ....schemas.values.encoding import format_error
 from ....store.kafka import readings
 from ....streams.consuming.group_consumer import Windows
 from ..execution.throttle import Throttle
 from ..publisher import KafkaPublisher
 from .delivery import Delivery
+
+log = logging.getLogger("anabranch")
 
 _PATIENCE_SECONDS = 2
 
@@ -47,7 +50,9 @@ class ReadingReports:
     async def _report(self, root: int, reading: ReadingBegan) -> None:
         """Twice, since PostgreSQL may be away, and Kafka may lose the event together with the messages."""
         sent = self._publisher.report(root, reading.model_dump())
-        with contextlib.suppress(Exception):
+        try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 await readings.store(self._publisher.database, reading)
+        except Exception as error:
+            log.warning("only Kafka was told where %s begins to read: %s", reading.receiver, format_error(error))
         await sent

@@ -18,6 +18,7 @@ from ....schemas.kafka.records import POSITION
 from ....store.jobs.job_reads import read_rows
 from ....store.jobs.job_rows import read_leaf
 from ....store.jobs.later_messages import judge_overtaking
+from ....store.jobs.retries import find_mended
 from ....streams.background.supervisor import retry_forever
 from ..execution.thread_pool import Stopped
 from ..publisher import KafkaPublisher
@@ -42,11 +43,13 @@ class AlreadyHandled(Stopped):
     """The retry was handled before this worker got it again.
 
     Its outcome is reported again under this delivery's run, because a worker in between may yet report that it began.
+    It keeps its own run if a later one would hide something.
     """
 
     def __init__(self, leaf: Leaf) -> None:
         super().__init__("it was handled before this worker got it again")
         self.leaf = leaf
+        self.keeps_its_run = not _can_take_later_run(leaf)
 
 
 @dataclass(slots=True)
@@ -128,15 +131,16 @@ class RetryGuard:
         guarded = [each for each in retries if each not in unguarded]
         judged = [leaves[each.id] for each in guarded if each.id in leaves]
         overtaken = await judge_overtaking(database, channel, retries[0].route.receiver, judged, queued_too=False)
+        mended = await find_mended(database, [leaf.id for leaf in judged if leaf.outcome.status in FINAL])
         verdicts: dict[Delivery, Stopped] = {}
         for retry in guarded:
             leaf = leaves.get(retry.id)
             if leaf is None:
                 verdicts[retry] = NothingToReport("it is deleted")
-            elif (is_handled := _is_handled(retry, leaf)) and _can_be_restated(leaf):
+            elif _is_handled(retry, leaf, is_mended=leaf.id in mended) and (
+                _can_take_later_run(leaf) or leaf.id in overtaken.sure or leaf.id in overtaken.doubtful
+            ):
                 verdicts[retry] = AlreadyHandled(leaf)
-            elif is_handled and (leaf.id in overtaken.sure or leaf.id in overtaken.doubtful):
-                verdicts[retry] = NothingToReport("its outcome stands")
             elif leaf.id in overtaken.sure:
                 verdicts[retry] = Overtaken()
             elif leaf.id in overtaken.doubtful:
@@ -151,14 +155,15 @@ def _has_ended(retry: Delivery, leaf: Leaf | None) -> bool:
     )
 
 
-def _is_handled(retry: Delivery, leaf: Leaf) -> bool:
-    """An outcome that does not say which retry it is of, as that of the channel's own repeat, counts by its run."""
+def _is_handled(retry: Delivery, leaf: Leaf, *, is_mended: bool) -> bool:
+    """The channel's own repeat does the work of a retry that was asked for before it, if it had the same payload."""
     if "asked" in (leaf.outcome.detail or ()):
         return _has_ended(retry, leaf) and leaf.outcome.status != "aborted"
-    return leaf.run >= retry.asked and leaf.outcome.status in ("done", "skipped")
+    has_the_payload = not is_mended or leaf.awaited is None
+    return has_the_payload and leaf.run >= retry.asked and leaf.outcome.status in ("done", "skipped")
 
 
-def _can_be_restated(leaf: Leaf) -> bool:
+def _can_take_later_run(leaf: Leaf) -> bool:
     """A later run would hide a failure of one of its sources, or that one has not been heard of."""
     return leaf.latest_sources >= leaf.outcome.children and not count(leaf.children, *FAILED)
 

@@ -37,6 +37,7 @@ from .calling import Handling
 from .decoding import decoded_reader
 from .delivery import Delivery, Route
 from .filtering import keep_matching
+from .mended_payloads import MendedPayloads
 from .outcome_reporter import Outcomes
 from .pending_retries import PendingRetries
 from .poison import Watch
@@ -57,6 +58,7 @@ class ReceiverRunner:
         self._aborts = aborts
         self._outcomes = Outcomes(publisher, aborts, lambda: self._consumer.notice_settled(), self._is_saturated)
         self._executor: Executor[Delivery] | None = None
+        self._mended = MendedPayloads(publisher.database, self._name, self._channel_topic)
         grant = partial(receivers.grant, publisher.database, self._name)
         self.throttle = Throttle(lambda seconds: retry_forever("booking under the rate limit", partial(grant, seconds)))
 
@@ -82,7 +84,7 @@ class ReceiverRunner:
         return self._executor is not None and self._executor.saturated
 
     async def _deliver(self, records: list[Any], windows: Windows, run: int) -> None:
-        if self._executor is None:  # The first delivery of an assignment.
+        if is_first := self._executor is None:  # Of an assignment.
             with contextlib.suppress(UnreachableError, TimeoutError):  # Receivers work on without PostgreSQL.
                 async with asyncio.timeout(_ASK_SECONDS):  # `wait_for` can swallow the cancellation that stops us.
                     await self._publisher.clock.outrank_others(self._publisher.database)
@@ -96,16 +98,19 @@ class ReceiverRunner:
             self._watch, self._retries = Watch(self._publisher.database, self._name), PendingRetries()
             self._readings = ReadingReports(self._publisher, self.throttle, self._channel_topic, self._consumer.end_of)
         self._readings.admit(deliveries, windows)
+        self._retries.admit(retries := [each for each in deliveries if each.urgency])
+        if retries or is_first:
+            await self._mended.refresh(windows)
         if (spec := self._registration.spec).match and self._registration.format == "registry":
             read = await decoded_reader(self._publisher.formats, "registry", deliveries)
             deliveries = keep_matching(deliveries, spec, self._outcomes, self._publisher.clock.now(), read)
         elif spec.match:
             deliveries = keep_matching(deliveries, spec, self._outcomes, self._publisher.clock.now())
-        deliveries = self._retries.admit(deliveries)
         await self._watch.admit(deliveries, windows)
         if self._watch.watched:
             self._executor.call = partial(self._watch.call, self._call)
-        self._outcomes.guard.admit(deliveries, self._registration.channel)
+        if retries:
+            self._outcomes.guard.admit(deliveries, self._registration.channel)
         self._executor.submit(deliveries)
 
     async def _read(self, records: list[Any], windows: Windows, run: int) -> list[Delivery]:
@@ -226,6 +231,8 @@ class ReceiverRunner:
 
     def _call(self, deliveries: list[Delivery]) -> Awaitable[Any]:
         handling, formats, written = self._handling, self._publisher.formats, self._registration.format
+        if self._mended.known:
+            self._mended.apply(deliveries)
         if handling.batch_size:
             return handling.call_batch(formats, written, deliveries)
         return handling.call(deliveries) if written == "json" else handling.call_decoded(formats, written, deliveries)

@@ -11,7 +11,7 @@ app = App()
 
 @app.receiver("erp", channel="bulk")
 async def erp(message: Message[int]):
-    note("erp", message)
+    note("erp", message, data=message.data)
     if is_open("dying"):
         os._exit(1)
     if message.data == 0 and is_open("refusing"):
