@@ -93,7 +93,7 @@ class OvertakenError(ConflictError):
 
 
 class AlreadyRetriedError(ConflictError):
-    """The job was retried a moment ago, or its retry has not begun. Wait, or retry with `force` to run it twice."""
+    """The job was retried a moment ago, or its retry has not begun. Wait, or retry with `force` to ask again."""
 
     code = "already_retried"
 

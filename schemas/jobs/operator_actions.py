@@ -115,8 +115,7 @@ def find_earlier_failures(forest: Forest, jobs: Iterable[Node]) -> list[Node]:
 
 def _is_waiting_to_run(job: Node) -> bool:
     """A run that is asked for and has not begun needs no second asking."""
-    is_asked_for = job.outcome.attempt == 0 or (isinstance(job, Leaf) and job.is_queued)
-    return is_asked_for and job.status not in FINAL and not job.children
+    return job.outcome.attempt == 0 and job.status not in FINAL and not job.children
 
 
 def _has_only_its_own_code(job: CodeNode) -> bool:

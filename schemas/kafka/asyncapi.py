@@ -17,7 +17,10 @@ _ORIGIN = {
     SOURCE: "The source's name, unique in its tree.",
     SEQ: "0, 1, 2 and so on within the source.",
 }
-_RETRY = {RUN: "The least `run` to report under.", PRIORITY: "From 0 to 9; the higher goes first."}
+_RETRY = {
+    RUN: "The least `run` to report under, and the value to report as `asked`.",
+    PRIORITY: "From 0 to 9; the higher goes first.",
+}
 _PARTITIONER = (
     "Producers must partition by the key's murmur2 hash, as Java's does by default. librdkafka's need "
     "`partitioner=murmur2_random`. Otherwise one key lands on two partitions, and loses its order."

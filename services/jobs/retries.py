@@ -51,7 +51,7 @@ _REFUSALS: dict[type[AnabranchError], str] = {
         "and only `force` overwrites it"
     ),
     AlreadyRetriedError: (
-        f"it was retried less than {REPEAT_SECONDS} s ago or that retry has not begun, and only `force` runs it twice"
+        f"it was retried less than {REPEAT_SECONDS} s ago or that retry has not begun, and only `force` asks again"
     ),
     PreconditionFailedError: "it is not failed any more",
     DataExpiredError: "Kafka no longer has the message",

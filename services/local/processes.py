@@ -40,7 +40,10 @@ class Child:
     def _failure(self, what: str) -> SetupError:
         if self.log is None:
             return SetupError(f"{self.name} {what}")
-        tail = "\n".join(self.log.read_text(errors="replace").splitlines()[-20:])
+        lines = self.log.read_text(errors="replace").splitlines()
+        # Kafka logs the cause, and then a long shutdown.
+        causes = [line for line in lines[-1000:-20] if " ERROR " in line or line.startswith("Caused by")]
+        tail = "\n".join(causes[-5:] + lines[-20:])
         return SetupError(f"{self.name} {what}. The end of {self.log}:\n{tail}")
 
 
@@ -124,7 +127,11 @@ class Processes:
 
 
 def free_ports(*preferred: int) -> list[int]:
-    """A distinct free loopback port for each argument: the one named if it is free, and otherwise (or for 0) any."""
+    """A distinct free loopback port for each argument: the one named if it is free, and otherwise (or for 0) any.
+
+    A server takes seconds to listen. So each port is left with a closed connection, which keeps the system from handing
+    it to anyone else for a minute, and does not hinder a server that sets SO_REUSEADDR, as they all do.
+    """
     listeners: list[socket.socket] = []
     for port in preferred:
         try:
@@ -133,5 +140,6 @@ def free_ports(*preferred: int) -> list[int]:
             listeners.append(socket.create_server(("127.0.0.1", 0)))
     ports = [listener.getsockname()[1] for listener in listeners]
     for listener in listeners:
-        listener.close()
+        with listener, socket.create_connection(listener.getsockname()):
+            listener.accept()[0].close()
     return ports

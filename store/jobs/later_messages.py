@@ -30,7 +30,7 @@ _JUDGING = 300 * SECOND
 _BEGUN = ["running", "retry", "done"]
 
 _AT_RECEIVER = "(root, source, receiver) = (source.root, source.source, $2)"
-_TAKEN_UP = "own_status::text = any($5) and (attempt <> 0 or $6)"
+_TAKEN_UP = "(own_status::text = any($5) and attempt <> 0 or $6 and awaited is not null)"
 _WITH_KEYS = subjobs(_AT_RECEIVER, f"key = any($3) and {_TAKEN_UP}")
 _WITH_ANY_KEY = subjobs(_AT_RECEIVER, f"key is not null and {_TAKEN_UP}")
 _AFTER = "case when source.source = $5 then $6 else -1 end"

@@ -110,5 +110,5 @@ async def _fail(database: Database, leaves: Sequence[Leaf], error: str) -> None:
         for leaf in leaves:
             if source := forest.sources.get(leaf.parent):
                 failure = leaf.outcome._replace(status="error", detail={"error": error})
-                reports.append(LeafReport(source.root, source.place, *leaf.id[2:], failure, forest.now))
+                reports.append(LeafReport(source.root, source.place, *leaf.id[2:], failure, forest.now, asked=0))
         await trees.apply(connection, forest, reports)

@@ -20,8 +20,6 @@ from anabranch.services.local.processes import free_ports
 from .tools import PROJECT, bubblewrap
 
 numbers = itertools.count()
-# A pod takes seconds to listen, so its ports lie below those that the system may hand to another process meanwhile.
-own_ports = itertools.count(20_000 + 500 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")))
 
 
 class Pod:
@@ -30,7 +28,7 @@ class Pod:
         [self.container] = spec["containers"]
         self.name = f"{template['metadata']['labels']['app.kubernetes.io/component']}-{next(numbers)}"
         self.log, declared = folder / f"{self.name}.log", self.container.get("ports", [])
-        self.ports = {port["name"]: free_ports(next(own_ports))[0] for port in declared}
+        self.ports = {port["name"]: free for port, free in zip(declared, free_ports(0, 0), strict=False)}
         ports = {str(port["containerPort"]): str(self.ports[port["name"]]) for port in declared}
         root, volumes = folder / self.name, {volume["name"]: volume for volume in spec["volumes"]}
         mounts = {mount["mountPath"]: volumes[mount["name"]] for mount in self.container["volumeMounts"]}

@@ -99,6 +99,17 @@ async def test_a_repeat_from_the_channel_does_not_undo_a_mended_payload(own):
     assert payloads(own, job) in ([0, 1], [0, 1, 1])
 
 
+async def test_match_judges_a_repeat_from_the_channel_by_its_mended_payload(own):
+    await own.stop("erp")
+    await own.start(erp="matching_erp")
+    job, subjob = await refused_and_not_committed(own)
+    await own.client.retry(subjob.id, data={"region": "DE"})
+    await own.start(erp="matching_erp")
+    await until(lambda: KafkaTeam(own).committed("erp", "bulk") == 1)
+    await all_folded(own, 1)
+    assert await statuses(own, job) == [("done", None)]
+
+
 @pytest.mark.parametrize(("data", "after"), [({}, []), ({"data": 1}, [1])])
 async def test_a_repeat_from_the_channel_stands_for_a_retry_unless_that_is_mended(own, data, after):
     job, subjob = await refused_and_not_committed(own)

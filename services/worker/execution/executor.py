@@ -44,8 +44,12 @@ class Listener(Generic[Heard]):
     """What an executor tells of its tasks. This one ignores it all."""
 
     def unwanted(self, task: Heard) -> Stopped | None:
-        """Asked before each attempt. A task that is not wanted ends `aborted` without one."""
+        """A task that is not wanted ends `aborted`: it gets no further attempt, and one under way is cancelled."""
         return None
+
+    def refusal(self, task: Heard) -> Stopped | None:
+        """For an urgent task, asked before each attempt in place of `unwanted`. It cancels nothing and frees no key."""
+        return self.unwanted(task)
 
     def announce(self, tasks: list[Heard], now: int) -> asyncio.Future[None] | None:
         """Told before a call that may have urgent tasks. It waits for what this returns, and that is not timed."""
@@ -190,7 +194,7 @@ class Executor(Generic[Item]):
                 self._wait_for(task.hold, task)
                 continue
             try:
-                reason = self._listener.unwanted(task)
+                reason = self._listener.refusal(task) if task.urgency else self._listener.unwanted(task)
             except BaseException:
                 scheduler.put_last(task)
                 self._undo(tasks)
@@ -285,7 +289,7 @@ class Executor(Generic[Item]):
         self._loop.call_soon(self._wake_slots)
         try:
             await asyncio.shield(announcement)
-            may_start = self._now() <= until and not any(map(self._listener.unwanted, tasks))
+            may_start = self._now() <= until and not any(map(self._listener.refusal, tasks))
         finally:
             self._awake_idle += 1
             if not may_start:

@@ -7,6 +7,7 @@ otherwise `calling.py` calls the handler. `outcome_reporter.py` sends the outcom
 Kafka gives a partition to one member of the group, which keeps each key in one process. A record is settled only once
 Kafka has its final outcome, so a crash may repeat a message but cannot lose one. `retry_guard.py` keeps an operator's
 retry from writing over a later message of its key, and `poison.py` fails a message that kills its worker.
-`pending_retries.py` orders the retries of one subjob, and `reading_reports.py` says where repeats may begin. On an
-existing topic, `positions.py` finds which message each record is.
+`pending_retries.py` lets a subjob's latest retry replace the others. `reading_reports.py` says where repeats may begin,
+and `mended_payloads.py` keeps a repeat from undoing a correction. On an existing topic, `positions.py` finds which
+message each record is.
 """

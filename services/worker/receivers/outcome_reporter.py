@@ -53,13 +53,14 @@ class Outcomes(Listener[Delivery]):
         self._guarded = self.guard.keys
 
     def unwanted(self, task: Delivery) -> Stopped | None:
+        if task.route.root in self._aborts.by_root:
+            return self._aborts.covering(task.id, task.origin.place, task.asked)
+        return None
+
+    def refusal(self, task: Delivery) -> Stopped | None:
         if task.urgency and task.replaced:
             return NothingToReport("another retry takes its place")
-        if task.route.root in self._aborts.by_root and (
-            reason := self._aborts.covering(task.id, task.origin.place, task.asked)
-        ):
-            return reason
-        return self.guard.refusal(task) if task.urgency else None
+        return self.unwanted(task) or self.guard.refusal(task)
 
     def announce(self, tasks: list[Delivery], now: int) -> asyncio.Future[None] | None:
         """A retry with a key waits until Kafka has its start, and with that the end of the one before it.

@@ -18,10 +18,19 @@ class PendingRetries:
         A relay sends a second copy of one if it dies before it commits.
         """
         for retry in retries:
-            retry.announced, earlier = False, self._latest.get(retry.id)
-            retry.replaced = earlier is not None and earlier.asked >= retry.asked
-            if not retry.replaced:
-                self._latest[retry.id] = retry
-                if earlier:
-                    # Under one run, the outcome of the retry that took more attempts would stand.
-                    earlier.replaced, retry.run = True, max(retry.run, earlier.run + 1)
+            retry.announced = retry.replaced = False
+            earlier = self._latest.get(retry.id)
+            if earlier and earlier.asked >= retry.asked:
+                _replace(retry)
+                continue
+            self._latest[retry.id] = retry
+            if earlier:
+                _replace(earlier)
+                # Under one run, the outcome of the retry that took more attempts would stand.
+                retry.run = max(retry.run, earlier.run + 1)
+
+
+def _replace(retry: Delivery) -> None:
+    """It is settled at once, or the partition's next owner could get it without the one that took its place."""
+    retry.replaced = True
+    retry.window.settle([retry.offset])

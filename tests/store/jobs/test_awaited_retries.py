@@ -6,7 +6,9 @@ from support.subjob_line import Line
 from anabranch.schemas.jobs.ids import JobId
 from anabranch.schemas.jobs.operator_actions import plan_retry
 from anabranch.store.jobs import operator_actions, retries, trees
-from anabranch.store.jobs.job_rows import read_source
+from anabranch.store.jobs.job_rows import read_leaf, read_source
+from anabranch.store.jobs.later_messages import find_overtaken
+from anabranch.store.kafka import lost_repeats
 from anabranch.store.maintenance.orphaned_subjobs import end_outstanding
 
 
@@ -69,6 +71,20 @@ async def test_a_retry_of_its_tree_does_not_ask_once_more(line):
     async with line.database.transaction() as connection:
         forest, jobs = await trees.load_jobs(connection, [JobId.parse(line.id)])
     assert [job for job in plan_retry(forest, jobs).reruns if job.id.receiver] == []
+
+
+async def test_it_overtakes_an_earlier_message_of_its_key_as_a_queued_retry_does(line):
+    await line.report(line.ran(1, 1, "error"))
+    await line.report(line.ran(1, 2, "error") | {"run": await line.retry(1) + 5, "asked": 0})
+    [first] = map(read_leaf, await line.database.fetch("select * from anabranch.receiver_jobs where seq = 0"))
+    assert await find_overtaken(line.database, "c", "crm", [first], queued_too=True) == {first.id}
+
+
+async def test_a_lost_repeat_does_not_end_it_before_its_retry(line):
+    await line.report(end(line, "done", await line.retry(0) + 5, 0))
+    leaves = list(map(read_leaf, await line.database.fetch("select * from anabranch.receiver_jobs")))
+    await lost_repeats.fail(line.database, leaves, "lost")
+    assert await status(line) == "retry"
 
 
 async def test_a_dropped_message_waits_for_an_earlier_retry_that_was_announced_before_the_abort(line):

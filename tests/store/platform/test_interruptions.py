@@ -10,6 +10,7 @@ from anabranch.schemas.errors import UnreachableError
 from anabranch.schemas.kafka.records import Content
 from anabranch.schemas.pipelines.models import PipelineSpec, StepSpec
 from anabranch.store import migrate
+from anabranch.store.database import connect
 from anabranch.store.jobs import apply_events
 from anabranch.store.pipelines import batch_leases, pipelines, task_registration
 from anabranch.store.pipelines.batch_leases import Load
@@ -38,6 +39,13 @@ async def test_a_migration_waits_for_writers_and_old_connections_go_on(database,
         async with database.connection() as connection, connection.transaction():
             await connection.fetch("select * from anabranch.leases")
     assert await database.fetch("select * from anabranch.leases") == []
+
+
+async def test_a_database_that_takes_no_connections_is_an_outage(postgres):
+    async with connect(await postgres.create_database(name="closed")) as database:
+        await postgres.execute("alter database closed allow_connections false")
+        with pytest.raises(UnreachableError, match="not currently accepting connections"):
+            await database.now()
 
 
 async def test_a_session_that_ends_in_mid_transaction_is_an_outage_and_no_internal_error(database):

@@ -1,0 +1,97 @@
+"""A worker that holds several retries of one subjob."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+from support.system import until
+
+from anabranch.schemas.errors import UnreachableError
+from anabranch.schemas.kafka.records import read_origin
+from anabranch.schemas.registry.models import ReceiverSpec
+from anabranch.services.worker.execution import hung_threads
+from anabranch.services.worker.execution.executor import Executor
+from anabranch.services.worker.execution.thread_pool import Abandoned
+from anabranch.services.worker.execution.throttle import Throttle
+from anabranch.services.worker.receivers.abort_cache import Aborts
+from anabranch.services.worker.receivers.delivery import Delivery, Route
+from anabranch.services.worker.receivers.mended_payloads import MendedPayloads
+from anabranch.services.worker.receivers.outcome_reporter import Outcomes
+from anabranch.services.worker.receivers.pending_retries import PendingRetries
+from anabranch.streams.consuming.offset_window import Window
+
+
+class Worker:
+    """Its handler waits for `returned` on the payload `hangs`, and cannot be cancelled. Its clock stands still."""
+
+    def __init__(self):
+        loop, clock = asyncio.get_running_loop(), SimpleNamespace(now=lambda: self.now)
+        self.now, self.called, self.returned = 0, [], loop.create_future()
+        publisher = SimpleNamespace(clock=clock, loop=loop, report_all=lambda _: asyncio.sleep(0))
+        self.route = Route(read_origin(b"0000000000000001", b"source"), "r", publisher)
+        self.window, self.pending = Window(("retry.r", 0), 0, None), PendingRetries()
+        outcomes = Outcomes(publisher, Aborts(), lambda: None, lambda: False)
+        spec = ReceiverSpec(channel="c", timeout=1, max_attempts=1)
+        self.executor = Executor(self.handle, outcomes, spec, clock, Throttle())
+
+    async def handle(self, deliveries):
+        self.called.append(value := deliveries[0].value)
+        try:
+            await asyncio.shield(self.returned if value == b"hangs" else asyncio.sleep(0))
+        except asyncio.CancelledError:
+            raise Abandoned(self.returned) from None
+
+    def delivery(self, value, asked=0, key=b"k"):
+        self.window.add(offset := self.window.next, 1)
+        delivery = Delivery(key, value, self.route, 0, asked, self.window, offset)
+        delivery.asked, delivery.urgency = asked, bool(asked)
+        return delivery
+
+    def get(self, *retries):
+        self.pending.admit(list(retries))
+        self.executor.submit(list(retries))
+
+
+@pytest.fixture
+async def worker():
+    yield (worker := Worker())
+    await worker.executor.stop(0)
+
+
+async def test_only_the_latest_runs(worker):
+    worker.get(worker.delivery(b"old", 1), worker.delivery(b"new", 2), worker.delivery(b"a copy", 2))
+    await until(lambda: worker.window.checkpoint()[0] == 3)
+    assert worker.called == [b"new"]
+
+
+async def test_the_next_owner_does_not_get_an_earlier_one_without_the_latest(worker):
+    worker.get(worker.delivery(b"hangs", 1, None))
+    await until(lambda: worker.called)
+    worker.get(worker.delivery(b"new", 2, None))
+    await until(lambda: worker.window.checkpoint()[0] == 2)
+    assert worker.called == [b"hangs", b"new"]
+
+
+@pytest.mark.parametrize("asked", [1, 2], ids=["a copy", "a later one"])
+async def test_another_retry_does_not_free_a_key_whose_thread_hangs(worker, monkeypatch, asked):
+    looks, look = [], hung_threads.Hang._look
+    monkeypatch.setattr(hung_threads.Hang, "_look", lambda hang: looks.append(look(hang)))
+    worker.get(worker.delivery(b"hangs", 1))
+    await until(lambda: worker.called)
+    worker.get(worker.delivery(b"again", asked))
+    worker.executor.submit([worker.delivery(b"next")])
+    worker.now += 2_000_000
+    await until(lambda: len(looks) > 1 or len(worker.called) > 1)
+    assert worker.called == [b"hangs"]
+    worker.returned.set_result(None)
+    await until(lambda: b"next" in worker.called)
+
+
+async def test_without_postgresql_a_repeat_takes_the_payload_of_the_retry_in_hand(worker):
+    async def fetch(*_):
+        raise UnreachableError("away")
+
+    mended, repeat = MendedPayloads(SimpleNamespace(fetch=fetch), "r", "c"), worker.delivery(b"original")
+    await mended.refresh({}, [worker.delivery(b"mended", 1)])
+    mended.apply([repeat])
+    assert repeat.value == b"mended"
