@@ -9,10 +9,10 @@ from ...schemas.jobs.ids import JobId
 from ...schemas.jobs.replays import REPLAY_SOURCE
 from ...schemas.jobs.tree import Leaf
 from ...schemas.kafka.records import stored_key
-from ...store.jobs import adoption, retries
+from ...store.jobs import adoption
 from ...store.jobs.job_reads import read_rows
 from ...store.jobs.job_rows import read_leaf
-from ...store.jobs.retries import Redelivery
+from ...store.jobs.stored_messages import Redelivery, read_copies, read_mended
 from ...store.registry import channels
 from ...streams.consuming.read_by_offset import find_messages
 from ..platform import Platform
@@ -48,8 +48,8 @@ async def read_message(platform: Platform, channel: str | None, job: JobId) -> R
 async def _read(platform: Platform, channel: str | None, leaves: Sequence[Leaf]) -> list[Redelivery]:
     database, ids = platform.database, [leaf.id for leaf in leaves]
     most = _PORTION_BYTES if len(leaves) > 1 else sys.maxsize
-    copies = await retries.read_copies(database, ids, most)
-    mended = await retries.read_mended(database, copies, most) if copies else {}
+    copies = await read_copies(database, ids, most)
+    mended = await read_mended(database, copies, most) if copies else {}
     wanted = {(leaf.parent, leaf.id.seq): leaf.position for leaf in leaves if leaf.id not in copies}
     found = {}
     if channel and wanted:

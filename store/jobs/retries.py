@@ -1,9 +1,7 @@
 """Asks for jobs to run again: a main job as a new run, and a subjob through its receiver's retry topic."""
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
-from ...schemas.errors import TooLargeError
 from ...schemas.jobs.fold import Forest
 from ...schemas.jobs.ids import JobId, RootRef
 from ...schemas.jobs.operator_actions import amend
@@ -15,33 +13,13 @@ from .. import outbox
 from ..database import Connection, Database
 from ..kafka.run_floor import NEXT_RUN
 from ..runs import states, turn_checks, turns
-from ..sql import lateral_lookup, transpose, unnest
+from ..sql import transpose, unnest
 from . import leases, trees
 from .create import WAKE_ROBOTS, opening_report
 from .job_reads import JOINS, KEYS
 from .job_rows import read_leaf
+from .stored_messages import Redelivery, store_mend
 
-_MESSAGE = {"root": "bigint", "source": "bigint", "seq": "integer"}
-# A row past the budget comes without its bytes.
-_WITHIN_BUDGET = "case when sum(octet_length({0})) over (rows unbounded preceding) <= ${1} then {0} end"
-_COPIES = f"""
-    select new.*, {_WITHIN_BUDGET.format("content", 4)}
-    from {unnest(_MESSAGE)}, {lateral_lookup("messages", _MESSAGE, "content")}
-"""
-_MENDED = f"""
-    select new.*, {_WITHIN_BUDGET.format("value", 5)}
-    from {unnest(KEYS["receiver"])}, {lateral_lookup("mended_payloads", KEYS["receiver"], "value")}
-"""
-_MENDED_FROM = """
-    select mended.* from anabranch.mended_payloads as mended
-    join anabranch.receiver_jobs using (root, source, receiver, seq)
-    join unnest($2::bigint[]) as first on position >> 48 = first >> 48 and position >= first where receiver = $1
-"""
-_MEND = """
-    with original as (insert into anabranch.messages values ($1, $2, $4, $5) on conflict do nothing)
-    insert into anabranch.mended_payloads values ($1, $2, $3, $4, $6)
-    on conflict (root, source, receiver, seq) do update set value = excluded.value
-"""
 _RESET = f"""
     update anabranch.main_jobs set claims = 0, due = 0 where root = any($1) and not (standalone or disowned)
     returning root, external, flow_version, {WAKE_ROBOTS}
@@ -66,38 +44,6 @@ _QUEUED_BEFORE_ABORT = """
     group by receiver, key
 """
 _NOTHING_DUE = f"delete from anabranch.redeliveries_due where root = $1 and not exists ({_AWAITING_REDELIVERY})"
-
-
-class Redelivery(NamedTuple):
-    leaf: Leaf
-    content: Content
-    """The message as it was published."""
-    position: int | None
-    mended: bytes | None = None
-    """What an operator has put in place of its payload."""
-
-
-async def read_copies(database: Database, leaves: Collection[JobId], most_bytes: int) -> dict[JobId, Content]:
-    """Our own copies of the subjobs' messages. Raises TooLargeError if they take more than `most_bytes`."""
-    messages = {(job.root, job.source, job.seq) for job in leaves}
-    rows = await database.fetch(_COPIES, *transpose(messages), most_bytes)
-    copies = {tuple(row[:3]): Content.model_validate_json(_whole(row[3])) for row in rows}
-    return {job: copy for job in leaves if (copy := copies.get((job.root, job.source, job.seq)))}
-
-
-async def read_mended(database: Database, leaves: Collection[JobId], most_bytes: int) -> dict[JobId, bytes]:
-    """Raises TooLargeError if the payloads take more than `most_bytes`."""
-    return {JobId(*row[:4]): _whole(row[4]) for row in await database.fetch(_MENDED, *transpose(leaves), most_bytes)}
-
-
-async def read_mended_from(database: Database, receiver: str, firsts: Sequence[int]) -> dict[JobId, bytes]:
-    """The mended payloads of the receiver's messages from these positions on, each in its own partition."""
-    return {JobId(*row[:4]): row[4] for row in await database.fetch(_MENDED_FROM, receiver, firsts)}
-
-
-async def find_mended(database: Database, leaves: Collection[JobId]) -> set[JobId]:
-    """Those of the subjobs that have a mended payload."""
-    return {JobId(*row[:4]) for row in await database.fetch(_MENDED, *transpose(leaves), -1)} if leaves else set()
 
 
 async def resume_aborted(
@@ -163,7 +109,7 @@ async def redeliver(
                 continue
             source, run = forest.sources[leaf.parent], min(max(next_run, leaf.run + 1), RUN_MAX)
             if mend:
-                await connection.execute(_MEND, *leaf.id, each.content.model_dump_json().encode(), each.mended)
+                await store_mend(connection, each)
                 leaf.note(forest.now, by, "got a mended payload")
             reports += [amend(forest, leaf, "lift", by)] if leaf.held else []
             reports.append(_report(forest, leaf, Outcome(run, 0, "retry"), by))
@@ -240,9 +186,3 @@ def retry_record(message: Redelivery, source: SourceNode, run: int, priority: in
     headers += [(name, str(value).encode()) for name, value in own.items() if force or name != FORCE]
     value = message.content.value if message.mended is None else message.mended
     return Content(key=message.content.key, value=value, headers=headers)
-
-
-def _whole(stored: bytes | None) -> bytes:
-    if stored is None:
-        raise TooLargeError("the messages are too large to be read at once")
-    return stored

@@ -13,7 +13,7 @@ from ...schemas.jobs.tree import Leaf
 from ..database import Database
 from ..jobs.job_reads import KEYS
 from ..jobs.job_rows import read_leaf
-from ..jobs.retries import Redelivery
+from ..jobs.stored_messages import Redelivery
 from ..sql import Bulk, Write, lateral_lookup, write
 
 PORTION = 5000

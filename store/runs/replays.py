@@ -22,7 +22,8 @@ from ..jobs.blocks import subjobs
 from ..jobs.create import Start, create_jobs
 from ..jobs.job_rows import read_source
 from ..jobs.later_messages import Overtaking, judge_overtaking
-from ..jobs.retries import Redelivery, retry_record
+from ..jobs.retries import retry_record
+from ..jobs.stored_messages import Redelivery, store_mend, with_past_mends
 from ..kafka.run_floor import NEXT_RUN
 from ..registry.receivers import Registration
 
@@ -124,7 +125,8 @@ async def advance(database: Database, replay: Replaying, messages: Sequence[Past
         )
         for seq, each in enumerate(messages, first)
     ]
-    overtaken = Overtaking(set(), set())
+    originals = [Redelivery(leaf, each.content, leaf.position) for leaf, each in zip(leaves, messages, strict=True)]
+    again, overtaken = await with_past_mends(database, replay.receiver, originals), Overtaking(set(), set())
     if not plan.force:  # A worker judges again when each would run. An outside consumer does not.
         overtaken = await judge_overtaking(database, plan.channel, replay.receiver, leaves, queued_too=False)
     async with database.transaction() as connection:
@@ -142,17 +144,17 @@ async def advance(database: Database, replay: Replaying, messages: Sequence[Past
         plan.sent, run = first + len(leaves), await connection.fetchval(f"select {NEXT_RUN}")
         source = SourceNode(place.id, path=place.path)
         reports, records = _progress(replay, plan, forest.now), list[tuple[str, int, Content]]()
-        for leaf, message in zip(leaves, messages, strict=False):
+        for leaf, message, redelivery in zip(leaves, messages, again, strict=False):
             # Even one that is not sent begins like this, since a retry of it needs its message's time.
             outcome, at = Outcome(run, 0, "retry"), min(message.published, forest.now)
             queued = LeafReport(place.root, place, *leaf.id[2:], outcome, at, forest.now, leaf.key, leaf.position)
             reports.append(queued)
+            if redelivery.mended is not None:
+                await store_mend(connection, redelivery)
             if refusal := _refusal(overtaken, leaf.id, run):
                 reports.append(queued._replace(outcome=refusal, at=forest.now))
             else:
-                record = retry_record(
-                    Redelivery(leaf, message.content, leaf.position), source, run, 0, force=plan.force
-                )
+                record = retry_record(redelivery, source, run, 0, force=plan.force)
                 records.append((f"retry.{replay.receiver}", split_position(message.position)[0], record))
         await trees.apply(connection, forest, reports)
         await outbox.add_records(connection, records)

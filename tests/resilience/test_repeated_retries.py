@@ -125,6 +125,20 @@ async def test_a_repeat_from_the_channel_stands_for_a_retry_unless_that_is_mende
     assert payloads(own, job)[2:] == after
 
 
+async def test_a_replay_and_a_retry_of_it_send_the_latest_mended_payload(own):
+    job = await own.run("bulk", count=1, keys=1)
+    for payload in 1, 7:
+        [subjob] = await own.jobs(root_id=job.id, kind="receiver")
+        await own.client.retry(subjob.id, force=True, data=payload)
+        await own.job_when(job.id, lambda job: job.status == "done")
+    replay = await own.client.replay("erp", job_id=job.id)
+    await own.job_when(replay.id, lambda job: job.status == "done")
+    [subjob] = await own.jobs(root_id=replay.id, kind="receiver")
+    await own.client.retry(subjob.id, force=True)
+    await own.job_when(replay.id, lambda job: job.status == "done")
+    assert payloads(own, replay) == [7, 7]
+
+
 async def test_a_failed_retry_stays_resolved_when_it_is_delivered_again(own):
     own.open_gate("refusing")
     job = await own.run("bulk", count=1, keys=1)

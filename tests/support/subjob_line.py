@@ -13,6 +13,7 @@ from anabranch.schemas.registry.models import ReceiverSpec
 from anabranch.store.jobs import apply_events, retries
 from anabranch.store.jobs.create import Start, start_jobs
 from anabranch.store.jobs.job_rows import read_leaf
+from anabranch.store.jobs.stored_messages import Redelivery
 from anabranch.store.kafka import group_offsets, lost_repeats, readings, topics
 from anabranch.store.kafka.group_offsets import Copy
 from anabranch.store.registry import receivers
@@ -71,7 +72,7 @@ class Line:
         """Returns the run that the operator asked for."""
         query = "select * from anabranch.receiver_jobs where seq = $1"
         [leaf] = map(read_leaf, await self.database.fetch(query, seq))
-        again = retries.Redelivery(leaf, Content(key=b"k", value=b"0"), seq)
+        again = Redelivery(leaf, Content(key=b"k", value=b"0"), seq)
         assert await retries.redeliver(self.database, [again], "an operator") == 1
         return (await self.database.fetch(query, seq))[0]["run"]
 

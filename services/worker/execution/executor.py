@@ -106,6 +106,7 @@ class Executor(Generic[Item]):
         self._loop, self._scheduler = asyncio.get_running_loop(), KeyScheduler[Item]()
         self._backoffs: dict[Item, asyncio.TimerHandle] = {}
         self._held: dict[asyncio.Future[None], list[Item]] = {}
+        self._followed: dict[asyncio.Future[None], list[Item]] = {}
         self._hangs: set[asyncio.Future[None]] = set()
         self._slots: list[_Slot[Item]] = []
         self._asleep: list[_Slot[Item]] = []
@@ -118,6 +119,15 @@ class Executor(Generic[Item]):
     def saturated(self) -> bool:
         """Its concurrency is used up, and as many tasks again are ready."""
         return min(len(self._scheduler), len(self._slots) - len(self._asleep)) >= self.policy.concurrency
+
+    @property
+    def running(self) -> set[Item]:
+        return {task for slot in self._slots for task in slot.tasks or ()}
+
+    def after(self, tasks: list[Item]) -> asyncio.Future[None]:
+        """A hold that ends once none of these running tasks is in a call."""
+        self._followed[hold := self._loop.create_future()] = tasks
+        return hold
 
     def submit(self, tasks: list[Item]) -> None:
         self._scheduler.add(tasks)
@@ -407,6 +417,10 @@ class Executor(Generic[Item]):
                         self._listener.started(task, slot.started)
                 if age > timeout * 1e6:
                     self._interrupt(slot, TimeoutError(f"the handler ran past its timeout of {timeout:g} s"))
+        running = self.running if self._followed else set[Item]()
+        for hold in [hold for hold, tasks in self._followed.items() if running.isdisjoint(tasks)]:
+            del self._followed[hold]
+            hold.set_result(None)
         self._ticking = len(self._slots) > len(self._asleep)
         if self._ticking:
             self._loop.call_later(_TICK_SECONDS, self._tick)

@@ -6,7 +6,7 @@ from ....schemas.errors import UnreachableError
 from ....schemas.jobs.ids import JobId
 from ....schemas.kafka.records import position
 from ....store.database import Database
-from ....store.jobs.retries import read_mended_from
+from ....store.jobs.stored_messages import read_mended_from
 from ....streams.consuming.group_consumer import Windows
 from .delivery import Delivery
 

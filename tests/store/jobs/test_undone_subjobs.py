@@ -8,6 +8,7 @@ from anabranch.schemas.kafka.records import Content
 from anabranch.services.worker.receivers.retry_guard import MaybeOvertaken, Overtaken
 from anabranch.store.jobs import retries
 from anabranch.store.jobs.job_rows import read_leaf
+from anabranch.store.jobs.stored_messages import Redelivery
 from anabranch.store.kafka import lost_records, readings, run_floor
 
 
@@ -52,7 +53,7 @@ async def test_a_retry_that_an_operator_forced_fails_nothing(line):
     line.now -= 100_000_000
     await line.report(line.done([0], 1), line.done([1], 2))
     [first, _] = map(read_leaf, await line.database.fetch("select * from anabranch.receiver_jobs order by seq"))
-    again = retries.Redelivery(first, Content(key=b"k", value=b"0"), first.position)
+    again = Redelivery(first, Content(key=b"k", value=b"0"), first.position)
     assert await retries.redeliver(line.database, [again], "an operator", force=True) == 1
     run = await line.database.now() // 1000 + 5000
     await line.report(line.done([0], 200) | {"run": run})
@@ -64,7 +65,7 @@ async def test_a_retry_that_an_operator_forced_fails_nothing(line):
 async def test_a_retry_that_was_refused_as_overtaken_fails_nothing(line):
     await line.report(line.ended(0, 1, "error"))
     [first] = map(read_leaf, await line.database.fetch("select * from anabranch.receiver_jobs"))
-    await retries.redeliver(line.database, [retries.Redelivery(first, Content(key=b"k", value=b"0"), 0)], "an operator")
+    await retries.redeliver(line.database, [Redelivery(first, Content(key=b"k", value=b"0"), 0)], "an operator")
     await line.report(line.done([1], 2), line.ended(0, 3, "error") | {"run": await line.database.now()})
     assert await line.failed() == [0]
 

@@ -15,6 +15,7 @@ from anabranch.sdk import AnabranchError
 from anabranch.services.api.bodies import LISTS
 from anabranch.store.jobs import retries
 from anabranch.store.jobs.job_rows import read_leaf
+from anabranch.store.jobs.stored_messages import Redelivery
 
 
 async def refusal(retry):
@@ -101,9 +102,7 @@ async def test_a_second_abort_and_retry_keep_the_order_of_keys_and_no_redelivery
     await drop(1)
     assert await due() == [0, 1, 2]
 
-    read = [
-        retries.Redelivery(leaf, Content(key=b"k", value=b"0"), leaf.position) for leaf in (await leaves()).values()
-    ]
+    read = [Redelivery(leaf, Content(key=b"k", value=b"0"), leaf.position) for leaf in (await leaves()).values()]
     await client.abort(job.id)
     assert await retries.redeliver(bare.database, read, None) == 0
     assert (await client.job(job.id)).status == "aborted"

@@ -7,6 +7,7 @@ from support.targets import unique
 from anabranch.schemas.kafka.records import Content
 from anabranch.store.jobs import retries
 from anabranch.store.jobs.job_rows import read_leaf
+from anabranch.store.jobs.stored_messages import Redelivery
 
 
 class DroppedLine:
@@ -37,7 +38,7 @@ class DroppedLine:
         return [read_leaf(row) for row in await self.database.fetch(query, self.name)]
 
     async def read(self):
-        return [retries.Redelivery(leaf, Content(key=b"k", value=b"0"), leaf.position) for leaf in await self.leaves()]
+        return [Redelivery(leaf, Content(key=b"k", value=b"0"), leaf.position) for leaf in await self.leaves()]
 
     async def queued(self):
         return [leaf.id.seq for leaf in await self.leaves() if leaf.outcome.status == "retry"]

@@ -17,7 +17,7 @@ from anabranch.services.worker.receivers.abort_cache import Aborts
 from anabranch.services.worker.receivers.delivery import Delivery, Route
 from anabranch.services.worker.receivers.mended_payloads import MendedPayloads
 from anabranch.services.worker.receivers.outcome_reporter import Outcomes
-from anabranch.services.worker.receivers.pending_retries import PendingRetries
+from anabranch.services.worker.receivers.pending_retries import PendingRetries, hold_behind_calls
 from anabranch.streams.consuming.offset_window import Window
 
 
@@ -49,6 +49,7 @@ class Worker:
 
     def get(self, *retries):
         self.pending.admit(list(retries))
+        hold_behind_calls(list(retries), self.executor)
         self.executor.submit(list(retries))
 
 
@@ -68,8 +69,24 @@ async def test_the_next_owner_does_not_get_an_earlier_one_without_the_latest(wor
     worker.get(worker.delivery(b"hangs", 1, None))
     await until(lambda: worker.called)
     worker.get(worker.delivery(b"new", 2, None))
-    await until(lambda: worker.window.checkpoint()[0] == 2)
-    assert worker.called == [b"hangs", b"new"]
+    assert worker.window.checkpoint()[0] == 1
+
+
+@pytest.mark.parametrize("asked", [0, 1], ids=["the original", "an earlier retry"])
+@pytest.mark.parametrize("times_out", [False, True])
+async def test_one_without_a_key_waits_for_its_subjobs_call(worker, asked, times_out):
+    first = worker.delivery(b"hangs", asked, None)
+    worker.get(first) if asked else worker.executor.submit([first])
+    await until(lambda: worker.called)
+    worker.get(worker.delivery(b"new", 2, None))
+    worker.executor.submit([worker.delivery(b"behind it")])
+    await until(lambda: b"behind it" in worker.called)
+    assert b"new" not in worker.called
+    if times_out:
+        worker.now += 2_000_000
+    else:
+        worker.returned.set_result(None)
+    await until(lambda: b"new" in worker.called)
 
 
 @pytest.mark.parametrize("asked", [1, 2], ids=["a copy", "a later one"])
