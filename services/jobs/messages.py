@@ -12,7 +12,7 @@ from ...schemas.kafka.records import stored_key
 from ...store.jobs import adoption
 from ...store.jobs.job_reads import read_rows
 from ...store.jobs.job_rows import read_leaf
-from ...store.jobs.stored_messages import Redelivery, read_copies, read_mended
+from ...store.jobs.stored_messages import Redelivery, read_copies, read_mended, with_latest_mends
 from ...store.registry import channels
 from ...streams.consuming.read_by_offset import find_messages
 from ..platform import Platform
@@ -70,4 +70,4 @@ async def _read(platform: Platform, channel: str | None, leaves: Sequence[Leaf])
             leaf.id.source != REPLAY_SOURCE or stored_key(message.content.key) == leaf.key
         ):
             messages.append(Redelivery(leaf, *message))
-    return messages
+    return await with_latest_mends(database, messages)

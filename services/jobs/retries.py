@@ -169,7 +169,7 @@ class _Retrying:
                 if self._payload is not None:
                     for message in found:
                         check_size(message.leaf.id.seq, message.content.key, self._payload)
-                    found = [message._replace(mended=self._payload) for message in found]
+                    found = [message._replace(mended=self._payload, version=None) for message in found]
                 sent += await retries.redeliver(database, found, self._by, force=force, mend=self._payload is not None)
         return sent
 

@@ -18,7 +18,7 @@ from . import leases, trees
 from .create import WAKE_ROBOTS, opening_report
 from .job_reads import JOINS, KEYS
 from .job_rows import read_leaf
-from .stored_messages import Redelivery, store_mend
+from .stored_messages import Redelivery, has_mend, store_mend
 
 _RESET = f"""
     update anabranch.main_jobs set claims = 0, due = 0 where root = any($1) and not (standalone or disowned)
@@ -86,7 +86,8 @@ async def redeliver(
 ) -> int:
     """Marks subjobs `retry` and queues their messages in this order, except those that have run again meanwhile.
 
-    Without `force`, a worker refuses one that is overtaken by the time it would run. `mend` stores their `mended`.
+    Without `force`, a worker refuses one that is overtaken by the time it would run. With `mend`, their `mended` is
+    new, so no run meanwhile can stand for this one unless it had the same payload.
     With no operator as `by`, it stops at the first that has run or whose status has changed: only an operator lifts an
     abort, and no later message may pass one that is still to be sent.
     """
@@ -105,11 +106,12 @@ async def redeliver(
             has_run = leaf.run != each.leaf.run and not _was_only_dropped(leaf, each.leaf)
             if by is None and (has_run or leaf.version != each.leaf.version):
                 break
-            if has_run:
+            if has_run and (not mend or await has_mend(connection, each)):
                 continue
             source, run = forest.sources[leaf.parent], min(max(next_run, leaf.run + 1), RUN_MAX)
-            if mend:
+            if each.mended is not None:
                 await store_mend(connection, each)
+            if mend:
                 leaf.note(forest.now, by, "got a mended payload")
             reports += [amend(forest, leaf, "lift", by)] if leaf.held else []
             reports.append(_report(forest, leaf, Outcome(run, 0, "retry"), by))

@@ -1,12 +1,13 @@
 """The messages that PostgreSQL keeps to send again: copies of the originals, and the payloads that were mended."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ...schemas.errors import TooLargeError
 from ...schemas.jobs.ids import JobId
 from ...schemas.jobs.tree import Leaf
-from ...schemas.kafka.records import Content
+from ...schemas.kafka.records import Content, position
 from ..database import Connection, Database
 from ..sql import lateral_lookup, transpose, unnest
 from .job_reads import KEYS
@@ -22,22 +23,33 @@ _MENDED = f"""
     select new.*, {_WITHIN_BUDGET.format("value", 5)}
     from {unnest(KEYS["receiver"])}, {lateral_lookup("mended_payloads", KEYS["receiver"], "value")}
 """
-_MENDED_FROM = """
-    select mended.* from anabranch.mended_payloads as mended
-    join anabranch.receiver_jobs using (root, source, receiver, seq)
-    join unnest($2::bigint[]) as first on position >> 48 = first >> 48 and position >= first where receiver = $1
-"""
-_MENDED_AT = """
-    select position, content, mended.value from anabranch.mended_payloads as mended
-    join anabranch.receiver_jobs as job using (root, source, receiver, seq)
-    join anabranch.messages using (root, source, seq)
-    where receiver = $1 and position = any($2) order by job.run
+_MENDS = f"""
+    select position, content, value, version from unnest($2::bigint[]) as first, lateral (
+        select * from anabranch.mended_payloads where receiver = $1 and position between first and first | $3 offset 0
+    ) as new, {lateral_lookup("messages", _MESSAGE, "content")} order by version
 """
 _MEND = """
     with original as (insert into anabranch.messages values ($1, $2, $4, $5) on conflict do nothing)
-    insert into anabranch.mended_payloads values ($1, $2, $3, $4, $6)
-    on conflict (root, source, receiver, seq) do update set value = excluded.value
+    insert into anabranch.mended_payloads as known values ($1, $2, $3, $4, $6, $7, coalesce($8, (
+        select coalesce(max(version), 0) + 1 from anabranch.mended_payloads where (receiver, position) = ($3, $7)
+    )))
+    on conflict (root, source, receiver, seq) do update
+    set value = excluded.value, position = coalesce(excluded.position, known.position),
+        version = greatest(excluded.version, known.version)
 """
+_HAS_PAYLOAD = """
+    select true from anabranch.mended_payloads where (root, source, receiver, seq, value) = ($1, $2, $3, $4, $5)
+"""
+_LAST_OFFSET = position(1, 0) - 1
+
+
+class Mend(NamedTuple):
+    value: bytes
+    version: int
+
+
+Mends = dict[int | None, dict[tuple[bytes | None, bytes | None], Mend]]
+"""By the message's position, and then by its key and its original payload, since a topic may be made anew."""
 
 
 class Redelivery(NamedTuple):
@@ -47,6 +59,8 @@ class Redelivery(NamedTuple):
     position: int | None
     mended: bytes | None = None
     """What an operator has put in place of its payload."""
+    version: int | None = None
+    """Of a `mended` that may have been made for another subjob of the message."""
 
 
 async def read_copies(database: Database, leaves: Collection[JobId], most_bytes: int) -> dict[JobId, Content]:
@@ -62,29 +76,49 @@ async def read_mended(database: Database, leaves: Collection[JobId], most_bytes:
     return {JobId(*row[:4]): _whole(row[4]) for row in await database.fetch(_MENDED, *transpose(leaves), most_bytes)}
 
 
-async def read_mended_from(database: Database, receiver: str, firsts: Sequence[int]) -> dict[JobId, bytes]:
-    """The mended payloads of the receiver's messages from these positions on, each in its own partition."""
-    return {JobId(*row[:4]): row[4] for row in await database.fetch(_MENDED_FROM, receiver, firsts)}
+async def read_mends_from(database: Database, receiver: str, firsts: Collection[int]) -> Mends:
+    """The latest mends of the receiver's messages from these positions on, each to the end of its partition."""
+    return await _read_mends(database, receiver, firsts, _LAST_OFFSET)
 
 
-async def with_past_mends(database: Database, receiver: str, messages: Sequence[Redelivery]) -> list[Redelivery]:
-    """Gives messages that are read from their channel again the payloads that the receiver had in place of theirs."""
-    mended = dict[tuple[int | None, bytes | None, bytes | None], bytes]()
-    for position, stored, value in await database.fetch(_MENDED_AT, receiver, [each.position for each in messages]):
-        original = Content.model_validate_json(stored)  # The position alone may be of an earlier topic.
-        mended[position, original.key, original.value] = value
-    return [
-        each._replace(mended=mended.get((each.position, each.content.key, each.content.value))) for each in messages
-    ]
+async def with_latest_mends(database: Database, messages: Sequence[Redelivery]) -> list[Redelivery]:
+    """A replay gives a message a second subjob at its receiver. A mend of either is for both."""
+    positions = defaultdict[str, set[int]](set)
+    for each in messages:
+        if each.position is not None:
+            positions[each.leaf.id.receiver].add(each.position)
+    mends = {receiver: await _read_mends(database, receiver, wanted, 0) for receiver, wanted in positions.items()}
+
+    def latest(message: Redelivery) -> Redelivery:
+        known = mends.get(message.leaf.id.receiver, {}).get(message.position, {})
+        mend = known.get((message.content.key, message.content.value))
+        return message._replace(mended=mend.value, version=mend.version) if mend else message
+
+    return list(map(latest, messages))
 
 
 async def store_mend(connection: Connection, message: Redelivery) -> None:
-    await connection.execute(_MEND, *message.leaf.id, message.content.model_dump_json().encode(), message.mended)
+    """Without a `version`, it becomes the latest. The original is kept with it."""
+    original = message.content.model_dump_json().encode()
+    await connection.execute(_MEND, *message.leaf.id, original, message.mended, message.position, message.version)
+
+
+async def has_mend(connection: Connection, message: Redelivery) -> bool:
+    """Whether its subjob has this very payload stored."""
+    return bool(await connection.fetchval(_HAS_PAYLOAD, *message.leaf.id, message.mended))
 
 
 async def find_mended(database: Database, leaves: Collection[JobId]) -> set[JobId]:
     """Those of the subjobs that have a mended payload."""
     return {JobId(*row[:4]) for row in await database.fetch(_MENDED, *transpose(leaves), -1)} if leaves else set()
+
+
+async def _read_mends(database: Database, receiver: str, firsts: Collection[int], last_offset: int) -> Mends:
+    mends: Mends = {}
+    for place, stored, value, version in await database.fetch(_MENDS, receiver, list(firsts), last_offset):
+        original = Content.model_validate_json(stored)
+        mends.setdefault(place, {})[original.key, original.value] = Mend(value, version)
+    return mends
 
 
 def _whole(stored: bytes | None) -> bytes:

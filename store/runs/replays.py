@@ -23,7 +23,7 @@ from ..jobs.create import Start, create_jobs
 from ..jobs.job_rows import read_source
 from ..jobs.later_messages import Overtaking, judge_overtaking
 from ..jobs.retries import retry_record
-from ..jobs.stored_messages import Redelivery, store_mend, with_past_mends
+from ..jobs.stored_messages import Redelivery, store_mend, with_latest_mends
 from ..kafka.run_floor import NEXT_RUN
 from ..registry.receivers import Registration
 
@@ -126,7 +126,7 @@ async def advance(database: Database, replay: Replaying, messages: Sequence[Past
         for seq, each in enumerate(messages, first)
     ]
     originals = [Redelivery(leaf, each.content, leaf.position) for leaf, each in zip(leaves, messages, strict=True)]
-    again, overtaken = await with_past_mends(database, replay.receiver, originals), Overtaking(set(), set())
+    again, overtaken = await with_latest_mends(database, originals), Overtaking(set(), set())
     if not plan.force:  # A worker judges again when each would run. An outside consumer does not.
         overtaken = await judge_overtaking(database, plan.channel, replay.receiver, leaves, queued_too=False)
     async with database.transaction() as connection:

@@ -139,6 +139,26 @@ async def test_a_replay_and_a_retry_of_it_send_the_latest_mended_payload(own):
     assert payloads(own, replay) == [7, 7]
 
 
+async def test_a_mend_of_either_subjob_of_a_replayed_message_is_for_both(own):
+    async def retry(tree, **options):
+        [subjob] = await own.jobs(root_id=tree.id, kind="receiver")
+        await own.client.retry(subjob.id, force=True, **options)
+        await own.job_when(tree.id, lambda job: job.status == "done")
+        return payloads(own, tree)[-1], (await own.call("GET", f"jobs/{subjob.id}/request"))[1]
+
+    job = await own.run("bulk", count=1, keys=1)
+    replay = await own.client.replay("erp", job_id=job.id)
+    await own.job_when(replay.id, lambda job: job.status == "done")
+    assert await retry(replay, data=1) == await retry(job) == (1, b"0")
+    assert await retry(job, data=7) == await retry(replay) == (7, b"0")
+    await retry(replay, data=8)
+    await own.stop("erp")
+    KafkaTeam(own).uncommit("erp", "bulk")
+    await own.start(erp="repeating_erp")
+    await until(lambda: KafkaTeam(own).committed("erp", "bulk") == 1)
+    assert payloads(own, job) == [0, 1, 7, 8]
+
+
 async def test_a_failed_retry_stays_resolved_when_it_is_delivered_again(own):
     own.open_gate("refusing")
     job = await own.run("bulk", count=1, keys=1)

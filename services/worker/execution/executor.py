@@ -107,7 +107,7 @@ class Executor(Generic[Item]):
         self._backoffs: dict[Item, asyncio.TimerHandle] = {}
         self._held: dict[asyncio.Future[None], list[Item]] = {}
         self._followed: dict[asyncio.Future[None], list[Item]] = {}
-        self._hangs: set[asyncio.Future[None]] = set()
+        self._hangs: dict[asyncio.Future[None], Hang[Item]] = {}
         self._slots: list[_Slot[Item]] = []
         self._asleep: list[_Slot[Item]] = []
         self._awake_idle = 0
@@ -122,11 +122,13 @@ class Executor(Generic[Item]):
 
     @property
     def running(self) -> set[Item]:
-        return {task for slot in self._slots for task in slot.tasks or ()}
+        """The tasks that are in a call, or wait for the thread of one."""
+        return {task for each in (*self._slots, *self._hangs.values()) for task in each.tasks or ()}
 
     def after(self, tasks: list[Item]) -> asyncio.Future[None]:
-        """A hold that ends once none of these running tasks is in a call."""
+        """A hold that ends once none of these tasks is `running`."""
         self._followed[hold := self._loop.create_future()] = tasks
+        self._start_ticking()
         return hold
 
     def submit(self, tasks: list[Item]) -> None:
@@ -172,7 +174,11 @@ class Executor(Generic[Item]):
                 self._slots.append(slot := _Slot[Item]())
                 slot.runner = asyncio.create_task(self._work(slot))
                 slot.runner.add_done_callback(partial(self._replace, slot))
-        if self._awake_idle and not self._ticking:
+        if self._awake_idle:
+            self._start_ticking()
+
+    def _start_ticking(self) -> None:
+        if not self._ticking:
             self._ticking = True
             self._loop.call_later(_TICK_SECONDS, self._tick)
 
@@ -341,8 +347,9 @@ class Executor(Generic[Item]):
         self._throttle.leftovers.add(thread)
         seconds = self.policy.timeout - (ended - slot.started) / 1e6
         aborted = self._aborted if not isinstance(error, Stopped) else None
-        self._hangs.add(over := Hang(thread, next_steps, seconds, aborted, self._wake_slots).over)
-        over.add_done_callback(self._hangs.discard)
+        hang = Hang(thread, next_steps, seconds, aborted, self._wake_slots)
+        self._hangs[hang.over] = hang
+        hang.over.add_done_callback(self._hangs.pop)
 
     def _own(self, task: Item, error: BaseException) -> BaseException:
         """Each task of a batch that was stopped has its own reason."""
@@ -421,6 +428,6 @@ class Executor(Generic[Item]):
         for hold in [hold for hold, tasks in self._followed.items() if running.isdisjoint(tasks)]:
             del self._followed[hold]
             hold.set_result(None)
-        self._ticking = len(self._slots) > len(self._asleep)
-        if self._ticking:
-            self._loop.call_later(_TICK_SECONDS, self._tick)
+        self._ticking = False
+        if len(self._slots) > len(self._asleep) or (self._followed and not self._stopped):
+            self._start_ticking()

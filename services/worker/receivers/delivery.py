@@ -25,6 +25,7 @@ class Delivery(KeyedWork):
         "announced",
         "asked",
         "offset",
+        "original",
         "position",
         "raw_key",
         "replaced",
@@ -39,6 +40,8 @@ class Delivery(KeyedWork):
 
     raw_key: bytes | None
     """Set only where `key` has been made readable."""
+    original: bytes | None
+    """Set only where `value` has been replaced by a mended payload."""
     announced: bool
     """Set only on a retry: its start has been reported ahead of its call."""
     replaced: bool
@@ -80,7 +83,12 @@ class Delivery(KeyedWork):
 
     @property
     def content(self) -> Content:
-        return Content(key=getattr(self, "raw_key", self.key), value=self.value, headers=self.headers)
+        """Its record, as Kafka has it."""
+        key, value = getattr(self, "raw_key", self.key), getattr(self, "original", self.value)
+        return Content(key=key, value=value, headers=self.headers)
+
+    def mend(self, value: bytes | None) -> None:
+        self.original, self.value = getattr(self, "original", self.value), value
 
     def open_sources(self) -> Sources:
         if self.sources is None:

@@ -101,8 +101,7 @@ class ReceiverRunner:
         self._retries.admit(retries := [each for each in deliveries if each.urgency])
         if retries or is_first:
             await self._mended.refresh(windows, retries)
-        if self._mended.known:  # Before `match` reads them.
-            self._mended.apply(deliveries)
+        self._mended.apply(deliveries)  # Before `match` reads them.
         if (spec := self._registration.spec).match and self._registration.format == "registry":
             read = await decoded_reader(self._publisher.formats, "registry", deliveries)
             deliveries = keep_matching(deliveries, spec, self._outcomes, self._publisher.clock.now(), read)
@@ -234,7 +233,7 @@ class ReceiverRunner:
 
     def _call(self, deliveries: list[Delivery]) -> Awaitable[Any]:
         handling, formats, written = self._handling, self._publisher.formats, self._registration.format
-        if self._mended.known:  # It may have been mended since it was fetched.
+        if self._mended.any:  # It may have been mended since it was fetched.
             self._mended.apply(deliveries)
         if handling.batch_size:
             return handling.call_batch(formats, written, deliveries)

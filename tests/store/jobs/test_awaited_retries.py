@@ -5,9 +5,11 @@ from support.subjob_line import Line
 
 from anabranch.schemas.jobs.ids import JobId
 from anabranch.schemas.jobs.operator_actions import plan_retry
+from anabranch.schemas.kafka.records import Content
 from anabranch.store.jobs import operator_actions, retries, trees
 from anabranch.store.jobs.job_rows import read_leaf, read_source
 from anabranch.store.jobs.later_messages import find_overtaken
+from anabranch.store.jobs.stored_messages import Redelivery, with_latest_mends
 from anabranch.store.kafka import lost_repeats
 from anabranch.store.maintenance.orphaned_subjobs import end_outstanding
 
@@ -78,6 +80,17 @@ async def test_it_overtakes_an_earlier_message_of_its_key_as_a_queued_retry_does
     await line.report(line.ran(1, 2, "error") | {"run": await line.retry(1) + 5, "asked": 0})
     [first] = map(read_leaf, await line.database.fetch("select * from anabranch.receiver_jobs where seq = 0"))
     assert await find_overtaken(line.database, "c", "crm", [first], queued_too=True) == {first.id}
+
+
+@pytest.mark.parametrize(("payload", "sent"), [(b"1", 0), (b"2", 1)], ids=["a double click", "another payload"])
+async def test_a_new_payload_is_sent_though_the_subjob_has_run_since_it_was_read(line, payload, sent):
+    [leaf] = map(read_leaf, await line.database.fetch("select * from anabranch.receiver_jobs"))
+    first = Redelivery(leaf, Content(key=b"k", value=b"0"), 0, b"1")
+    assert await retries.redeliver(line.database, [first], "an operator", mend=True) == 1
+    assert await retries.redeliver(line.database, [first._replace(mended=payload)], "an operator", mend=True) == sent
+    of_a_new_topic = first._replace(content=Content(key=b"k", value=b"9"), mended=None)
+    found = await with_latest_mends(line.database, [first._replace(mended=None), of_a_new_topic])
+    assert [each.mended for each in found] == [payload, None]
 
 
 async def test_a_lost_repeat_does_not_end_it_before_its_retry(line):

@@ -15,6 +15,7 @@ from anabranch.services.worker.execution.thread_pool import Abandoned
 from anabranch.services.worker.execution.throttle import Throttle
 from anabranch.services.worker.receivers.abort_cache import Aborts
 from anabranch.services.worker.receivers.delivery import Delivery, Route
+from anabranch.services.worker.receivers.filtering import keep_matching
 from anabranch.services.worker.receivers.mended_payloads import MendedPayloads
 from anabranch.services.worker.receivers.outcome_reporter import Outcomes
 from anabranch.services.worker.receivers.pending_retries import PendingRetries, hold_behind_calls
@@ -30,9 +31,9 @@ class Worker:
         publisher = SimpleNamespace(clock=clock, loop=loop, report_all=lambda _: asyncio.sleep(0))
         self.route = Route(read_origin(b"0000000000000001", b"source"), "r", publisher)
         self.window, self.pending = Window(("retry.r", 0), 0, None), PendingRetries()
-        outcomes = Outcomes(publisher, Aborts(), lambda: None, lambda: False)
+        self.outcomes = Outcomes(publisher, Aborts(), lambda: None, lambda: False)
         spec = ReceiverSpec(channel="c", timeout=1, max_attempts=1)
-        self.executor = Executor(self.handle, outcomes, spec, clock, Throttle())
+        self.executor = Executor(self.handle, self.outcomes, spec, clock, Throttle())
 
     async def handle(self, deliveries):
         self.called.append(value := deliveries[0].value)
@@ -78,15 +79,20 @@ async def test_one_without_a_key_waits_for_its_subjobs_call(worker, asked, times
     first = worker.delivery(b"hangs", asked, None)
     worker.get(first) if asked else worker.executor.submit([first])
     await until(lambda: worker.called)
+    if times_out:
+        worker.now += 2_000_000
+        await until(lambda: worker.executor._hangs)
     worker.get(worker.delivery(b"new", 2, None))
     worker.executor.submit([worker.delivery(b"behind it")])
     await until(lambda: b"behind it" in worker.called)
     assert b"new" not in worker.called
-    if times_out:
-        worker.now += 2_000_000
-    else:
-        worker.returned.set_result(None)
+    worker.returned.set_result(None)
     await until(lambda: b"new" in worker.called)
+
+
+async def test_match_reports_nothing_of_a_replaced_one(worker):
+    worker.pending.admit(retries := [worker.delivery(b'{"n": 1}', 1), worker.delivery(b'{"n": 2}', 2)])
+    assert keep_matching(retries, ReceiverSpec(channel="c", match={"n": 2}), worker.outcomes, 0) == retries
 
 
 @pytest.mark.parametrize("asked", [1, 2], ids=["a copy", "a later one"])
@@ -111,4 +117,4 @@ async def test_without_postgresql_a_repeat_takes_the_payload_of_the_retry_in_han
     mended, repeat = MendedPayloads(SimpleNamespace(fetch=fetch), "r", "c"), worker.delivery(b"original")
     await mended.refresh({}, [worker.delivery(b"mended", 1)])
     mended.apply([repeat])
-    assert repeat.value == b"mended"
+    assert (repeat.value, repeat.content.value) == (b"mended", b"original")
