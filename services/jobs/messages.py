@@ -70,4 +70,4 @@ async def _read(platform: Platform, channel: str | None, leaves: Sequence[Leaf])
             leaf.id.source != REPLAY_SOURCE or stored_key(message.content.key) == leaf.key
         ):
             messages.append(Redelivery(leaf, *message))
-    return await with_latest_mends(database, messages)
+    return await with_latest_mends(database, channel, messages) if channel else messages

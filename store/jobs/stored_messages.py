@@ -9,6 +9,7 @@ from ...schemas.jobs.ids import JobId
 from ...schemas.jobs.tree import Leaf
 from ...schemas.kafka.records import Content, position
 from ..database import Connection, Database
+from ..kafka.topics import channel_recreated
 from ..sql import lateral_lookup, transpose, unnest
 from .job_reads import KEYS
 
@@ -25,20 +26,24 @@ _MENDED = f"""
 """
 _MENDS = f"""
     select position, content, value, version from unnest($2::bigint[]) as first, lateral (
-        select * from anabranch.mended_payloads where receiver = $1 and position between first and first | $3 offset 0
+        select * from anabranch.mended_payloads
+        where receiver = $1 and position between first and first | $3 and seen >= $4 offset 0
     ) as new, {lateral_lookup("messages", _MESSAGE, "content")} order by version
 """
 _MEND = """
     with original as (insert into anabranch.messages values ($1, $2, $4, $5) on conflict do nothing)
     insert into anabranch.mended_payloads as known values ($1, $2, $3, $4, $6, $7, coalesce($8, (
         select coalesce(max(version), 0) + 1 from anabranch.mended_payloads where (receiver, position) = ($3, $7)
-    )))
+    )), $9)
     on conflict (root, source, receiver, seq) do update
     set value = excluded.value, position = coalesce(excluded.position, known.position),
         version = greatest(excluded.version, known.version)
 """
 _HAS_PAYLOAD = """
-    select true from anabranch.mended_payloads where (root, source, receiver, seq, value) = ($1, $2, $3, $4, $5)
+    select true from anabranch.mended_payloads as own
+    where (root, source, receiver, seq, value) = ($1, $2, $3, $4, $5) and version >= all(
+        select version from anabranch.mended_payloads where (receiver, position) = ($3, own.position)
+    )
 """
 _LAST_OFFSET = position(1, 0) - 1
 
@@ -49,7 +54,7 @@ class Mend(NamedTuple):
 
 
 Mends = dict[int | None, dict[tuple[bytes | None, bytes | None], Mend]]
-"""By the message's position, and then by its key and its original payload, since a topic may be made anew."""
+"""By the message's position, and then by its key and its original payload, since a receiver may change its channel."""
 
 
 class Redelivery(NamedTuple):
@@ -76,23 +81,26 @@ async def read_mended(database: Database, leaves: Collection[JobId], most_bytes:
     return {JobId(*row[:4]): _whole(row[4]) for row in await database.fetch(_MENDED, *transpose(leaves), most_bytes)}
 
 
-async def read_mends_from(database: Database, receiver: str, firsts: Collection[int]) -> Mends:
+async def read_mends_from(database: Database, channel: str, receiver: str, firsts: Collection[int]) -> Mends:
     """The latest mends of the receiver's messages from these positions on, each to the end of its partition."""
-    return await _read_mends(database, receiver, firsts, _LAST_OFFSET)
+    since = await channel_recreated(database, channel) or 0
+    return await _read_mends(database, receiver, since, firsts, _LAST_OFFSET)
 
 
-async def with_latest_mends(database: Database, messages: Sequence[Redelivery]) -> list[Redelivery]:
+async def with_latest_mends(database: Database, channel: str, messages: Sequence[Redelivery]) -> list[Redelivery]:
     """A replay gives a message a second subjob at its receiver. A mend of either is for both."""
-    positions = defaultdict[str, set[int]](set)
+    positions, since = defaultdict[str, set[int]](set), await channel_recreated(database, channel) or 0
     for each in messages:
         if each.position is not None:
             positions[each.leaf.id.receiver].add(each.position)
-    mends = {receiver: await _read_mends(database, receiver, wanted, 0) for receiver, wanted in positions.items()}
+    mends = {name: await _read_mends(database, name, since, wanted, 0) for name, wanted in positions.items()}
 
     def latest(message: Redelivery) -> Redelivery:
         known = mends.get(message.leaf.id.receiver, {}).get(message.position, {})
         mend = known.get((message.content.key, message.content.value))
-        return message._replace(mended=mend.value, version=mend.version) if mend else message
+        return (
+            message._replace(mended=mend.value, version=mend.version) if mend and _seen(message) >= since else message
+        )
 
     return list(map(latest, messages))
 
@@ -100,11 +108,12 @@ async def with_latest_mends(database: Database, messages: Sequence[Redelivery]) 
 async def store_mend(connection: Connection, message: Redelivery) -> None:
     """Without a `version`, it becomes the latest. The original is kept with it."""
     original = message.content.model_dump_json().encode()
-    await connection.execute(_MEND, *message.leaf.id, original, message.mended, message.position, message.version)
+    mend = message.mended, message.position, message.version, _seen(message)
+    await connection.execute(_MEND, *message.leaf.id, original, *mend)
 
 
 async def has_mend(connection: Connection, message: Redelivery) -> bool:
-    """Whether its subjob has this very payload stored."""
+    """Whether its subjob has this very payload stored, as the latest of its message."""
     return bool(await connection.fetchval(_HAS_PAYLOAD, *message.leaf.id, message.mended))
 
 
@@ -113,9 +122,15 @@ async def find_mended(database: Database, leaves: Collection[JobId]) -> set[JobI
     return {JobId(*row[:4]) for row in await database.fetch(_MENDED, *transpose(leaves), -1)} if leaves else set()
 
 
-async def _read_mends(database: Database, receiver: str, firsts: Collection[int], last_offset: int) -> Mends:
+def _seen(message: Redelivery) -> int:
+    """When the topic had it at its position. A rerun's tree is older than that, and so is a replayed one's job log."""
+    return max([message.leaf.id.born, *(entry[0] for entry in message.leaf.history[:1])])
+
+
+async def _read_mends(database: Database, receiver: str, since: int, firsts: Collection[int], last: int) -> Mends:
+    """Positions from before `since` are of another topic. `last` is the last offset to read, or 0 for only `firsts`."""
     mends: Mends = {}
-    for place, stored, value, version in await database.fetch(_MENDS, receiver, list(firsts), last_offset):
+    for place, stored, value, version in await database.fetch(_MENDS, receiver, list(firsts), last, since):
         original = Content.model_validate_json(stored)
         mends.setdefault(place, {})[original.key, original.value] = Mend(value, version)
     return mends

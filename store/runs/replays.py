@@ -126,7 +126,7 @@ async def advance(database: Database, replay: Replaying, messages: Sequence[Past
         for seq, each in enumerate(messages, first)
     ]
     originals = [Redelivery(leaf, each.content, leaf.position) for leaf, each in zip(leaves, messages, strict=True)]
-    again, overtaken = await with_latest_mends(database, originals), Overtaking(set(), set())
+    again, overtaken = await with_latest_mends(database, plan.channel, originals), Overtaking(set(), set())
     if not plan.force:  # A worker judges again when each would run. An outside consumer does not.
         overtaken = await judge_overtaking(database, plan.channel, replay.receiver, leaves, queued_too=False)
     async with database.transaction() as connection:

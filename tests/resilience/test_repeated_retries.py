@@ -159,6 +159,22 @@ async def test_a_mend_of_either_subjob_of_a_replayed_message_is_for_both(own):
     assert payloads(own, job) == [0, 1, 7, 8]
 
 
+async def test_an_identical_message_of_a_recreated_topic_does_not_get_a_mended_payload(own):
+    job = await own.run("bulk", count=1, keys=1)
+    [subjob] = await own.jobs(root_id=job.id, kind="receiver")
+    await own.client.retry(subjob.id, force=True, data=7)
+    await own.job_when(job.id, lambda job: job.status == "done")
+    await own.stop("erp")
+    await KafkaTeam(own).recreate("data.bulk")
+    await own.start(erp="repeating_erp")
+    again = await own.run("bulk", count=1, keys=1)
+    [subjob] = await own.jobs(root_id=again.id, kind="receiver")
+    await own.client.retry(subjob.id, force=True)
+    await own.job_when(again.id, lambda job: job.status == "done")
+    assert await own.database.fetchval("select count(distinct position) from anabranch.receiver_jobs") == 1
+    assert payloads(own, again) == [0, 0]
+
+
 async def test_a_failed_retry_stays_resolved_when_it_is_delivered_again(own):
     own.open_gate("refusing")
     job = await own.run("bulk", count=1, keys=1)

@@ -20,8 +20,8 @@ _PATIENCE_SECONDS = 2
 class MendedPayloads:
     """A repeat after a crash may run after the mended retry, and must not undo it."""
 
-    def __init__(self, database: Database, receiver: str, topic: str) -> None:
-        self._database, self._receiver, self._topic = database, receiver, topic
+    def __init__(self, database: Database, channel: str, receiver: str, topic: str) -> None:
+        self._database, self._channel, self._receiver, self._topic = database, channel, receiver, topic
         self._mends: Mends = {}
         """Of the messages that are not committed."""
         self._of_retries: dict[JobId, bytes | None] = {}
@@ -34,7 +34,8 @@ class MendedPayloads:
         firsts = [position(at[1], each.checkpoint()[0]) for at, each in windows.items() if at[0] == self._topic]
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
-                self._mends, self._of_retries = await read_mends_from(self._database, self._receiver, firsts), {}
+                self._mends = await read_mends_from(self._database, self._channel, self._receiver, firsts)
+            self._of_retries = {}
         except (UnreachableError, TimeoutError) as error:  # Receivers work on without PostgreSQL.
             log.warning("%s could not read its mended payloads: %s", self._receiver, format_error(error))
             self._of_retries |= {each.id: each.value for each in retries}

@@ -58,7 +58,7 @@ class ReceiverRunner:
         self._aborts = aborts
         self._outcomes = Outcomes(publisher, aborts, lambda: self._consumer.notice_settled(), self._is_saturated)
         self._executor: Executor[Delivery] | None = None
-        self._mended = MendedPayloads(publisher.database, self._name, self._channel_topic)
+        self._mended = MendedPayloads(publisher.database, registration.channel, self._name, self._channel_topic)
         grant = partial(receivers.grant, publisher.database, self._name)
         self.throttle = Throttle(lambda seconds: retry_forever("booking under the rate limit", partial(grant, seconds)))
 

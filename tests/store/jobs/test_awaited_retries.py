@@ -88,8 +88,8 @@ async def test_a_new_payload_is_sent_though_the_subjob_has_run_since_it_was_read
     first = Redelivery(leaf, Content(key=b"k", value=b"0"), 0, b"1")
     assert await retries.redeliver(line.database, [first], "an operator", mend=True) == 1
     assert await retries.redeliver(line.database, [first._replace(mended=payload)], "an operator", mend=True) == sent
-    of_a_new_topic = first._replace(content=Content(key=b"k", value=b"9"), mended=None)
-    found = await with_latest_mends(line.database, [first._replace(mended=None), of_a_new_topic])
+    of_another_channel = first._replace(content=Content(key=b"k", value=b"9"), mended=None)
+    found = await with_latest_mends(line.database, "c", [first._replace(mended=None), of_another_channel])
     assert [each.mended for each in found] == [payload, None]
 
 

@@ -114,7 +114,7 @@ async def test_without_postgresql_a_repeat_takes_the_payload_of_the_retry_in_han
     async def fetch(*_):
         raise UnreachableError("away")
 
-    mended, repeat = MendedPayloads(SimpleNamespace(fetch=fetch), "r", "c"), worker.delivery(b"original")
+    mended, repeat = MendedPayloads(SimpleNamespace(fetchval=fetch), "c", "r", "t"), worker.delivery(b"original")
     await mended.refresh({}, [worker.delivery(b"mended", 1)])
     mended.apply([repeat])
     assert (repeat.value, repeat.content.value) == (b"mended", b"original")
