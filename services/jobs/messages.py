@@ -12,7 +12,7 @@ from ...schemas.kafka.records import stored_key
 from ...store.jobs import adoption
 from ...store.jobs.job_reads import read_rows
 from ...store.jobs.job_rows import read_leaf
-from ...store.jobs.stored_messages import Redelivery, read_copies, read_mended, with_latest_mends
+from ...store.kafka.stored_messages import Redelivery, read_copies, read_mended, with_latest_mends
 from ...store.registry import channels
 from ...streams.consuming.read_by_offset import find_messages
 from ..platform import Platform

@@ -12,13 +12,13 @@ from ...schemas.limits import RUN_MAX
 from .. import outbox
 from ..database import Connection, Database
 from ..kafka.run_floor import NEXT_RUN
+from ..kafka.stored_messages import Redelivery, has_mend, store_mend
 from ..runs import states, turn_checks, turns
 from ..sql import transpose, unnest
 from . import leases, trees
 from .create import WAKE_ROBOTS, opening_report
 from .job_reads import JOINS, KEYS
 from .job_rows import read_leaf
-from .stored_messages import Redelivery, has_mend, store_mend
 
 _RESET = f"""
     update anabranch.main_jobs set claims = 0, due = 0 where root = any($1) and not (standalone or disowned)

@@ -6,5 +6,6 @@ each receiver's commits, with the id of the topic that they count in. Records th
 `poison_messages.py`. `lost_repeats.py` fails the subjobs that a loss has left behind an earlier message of their key,
 and `readings.py` those that it may have. `run_floor.py` makes a later delivery outrank an earlier one even if the
 clock is put back. `mistakes.py` tells a job of the rejected records that name it, and `message_copies.py` keeps the
-messages of failures that were reported without one.
+messages of failures that were reported without one. `stored_messages.py` reads the copies back, and keeps the payloads
+that operators mend.
 """

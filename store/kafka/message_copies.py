@@ -13,8 +13,8 @@ from ...schemas.jobs.tree import Leaf
 from ..database import Database
 from ..jobs.job_reads import KEYS
 from ..jobs.job_rows import read_leaf
-from ..jobs.stored_messages import Redelivery
 from ..sql import Bulk, Write, lateral_lookup, write
+from .stored_messages import Redelivery
 
 PORTION = 5000
 

@@ -23,8 +23,8 @@ from ..jobs.create import Start, create_jobs
 from ..jobs.job_rows import read_source
 from ..jobs.later_messages import Overtaking, judge_overtaking
 from ..jobs.retries import retry_record
-from ..jobs.stored_messages import Redelivery, store_mend, with_latest_mends
 from ..kafka.run_floor import NEXT_RUN
+from ..kafka.stored_messages import Redelivery, store_mend, with_latest_mends
 from ..registry.receivers import Registration
 
 _WAITING_ENTRIES = 5000

@@ -13,9 +13,9 @@ from anabranch.schemas.registry.models import ReceiverSpec
 from anabranch.store.jobs import apply_events, retries
 from anabranch.store.jobs.create import Start, start_jobs
 from anabranch.store.jobs.job_rows import read_leaf
-from anabranch.store.jobs.stored_messages import Redelivery
 from anabranch.store.kafka import group_offsets, lost_repeats, readings, topics
 from anabranch.store.kafka.group_offsets import Copy
+from anabranch.store.kafka.stored_messages import Redelivery
 from anabranch.store.registry import receivers
 from anabranch.store.runs import replays
 

@@ -8,7 +8,7 @@ from ....schemas.jobs.ids import JobId
 from ....schemas.kafka.records import position
 from ....schemas.values.encoding import format_error
 from ....store.database import Database
-from ....store.jobs.stored_messages import Mends, read_mends_from
+from ....store.kafka.stored_messages import Mends, read_mends_from
 from ....streams.consuming.group_consumer import Windows
 from .delivery import Delivery
 

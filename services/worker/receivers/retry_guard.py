@@ -18,7 +18,7 @@ from ....schemas.kafka.records import POSITION
 from ....store.jobs.job_reads import read_rows
 from ....store.jobs.job_rows import read_leaf
 from ....store.jobs.later_messages import judge_overtaking
-from ....store.jobs.stored_messages import find_mended
+from ....store.kafka.stored_messages import find_mended
 from ....streams.background.supervisor import retry_forever
 from ..execution.thread_pool import Stopped
 from ..publisher import KafkaPublisher

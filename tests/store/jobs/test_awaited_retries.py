@@ -9,8 +9,8 @@ from anabranch.schemas.kafka.records import Content
 from anabranch.store.jobs import operator_actions, retries, trees
 from anabranch.store.jobs.job_rows import read_leaf, read_source
 from anabranch.store.jobs.later_messages import find_overtaken
-from anabranch.store.jobs.stored_messages import Redelivery, with_latest_mends
 from anabranch.store.kafka import lost_repeats
+from anabranch.store.kafka.stored_messages import Redelivery, with_latest_mends
 from anabranch.store.maintenance.orphaned_subjobs import end_outstanding
 
 

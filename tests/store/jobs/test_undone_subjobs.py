@@ -8,8 +8,8 @@ from anabranch.schemas.kafka.records import Content
 from anabranch.services.worker.receivers.retry_guard import MaybeOvertaken, Overtaken
 from anabranch.store.jobs import retries
 from anabranch.store.jobs.job_rows import read_leaf
-from anabranch.store.jobs.stored_messages import Redelivery
 from anabranch.store.kafka import lost_records, readings, run_floor
+from anabranch.store.kafka.stored_messages import Redelivery
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from anabranch.sdk import AnabranchError
 from anabranch.services.api.bodies import LISTS
 from anabranch.store.jobs import retries
 from anabranch.store.jobs.job_rows import read_leaf
-from anabranch.store.jobs.stored_messages import Redelivery
+from anabranch.store.kafka.stored_messages import Redelivery
 
 
 async def refusal(retry):

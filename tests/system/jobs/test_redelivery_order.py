@@ -7,7 +7,7 @@ from support.targets import unique
 from anabranch.schemas.kafka.records import Content
 from anabranch.store.jobs import retries
 from anabranch.store.jobs.job_rows import read_leaf
-from anabranch.store.jobs.stored_messages import Redelivery
+from anabranch.store.kafka.stored_messages import Redelivery
 
 
 class DroppedLine:

@@ -9,9 +9,9 @@ from ...schemas.jobs.ids import JobId
 from ...schemas.jobs.tree import Leaf
 from ...schemas.kafka.records import Content, position
 from ..database import Connection, Database
-from ..kafka.topics import channel_recreated
+from ..jobs.job_reads import KEYS
 from ..sql import lateral_lookup, transpose, unnest
-from .job_reads import KEYS
+from .topics import channel_recreated
 
 _MESSAGE = {"root": "bigint", "source": "bigint", "seq": "integer"}
 # A row past the budget comes without its bytes.
