@@ -77,7 +77,7 @@ def _own_wait(node: Node, awaited_robot: str | None) -> str | None:
         return "the dispatcher to send its message again"
     if node.outcome.status == "running":
         return "its own code to end"
-    if isinstance(node, Leaf) and node.awaited is not None and node.outcome.status in FINAL:
+    if isinstance(node, Leaf) and node.is_queued and node.outcome.status in FINAL:
         return f"a report with `asked` {node.awaited}, since what has ended was not its latest retry"
     if node.outcome.status not in FINAL:
         return (awaited_robot or "a robot to take it") if isinstance(node, Root) else "its next attempt"

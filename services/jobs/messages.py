@@ -40,9 +40,10 @@ async def read_portions(
 
 
 async def read_message(platform: Platform, channel: str | None, job: JobId) -> Redelivery | None:
-    """None if the subjob or its message is gone."""
+    """With the payload that a retry would send. None if the subjob or its message is gone."""
     leaves = [read_leaf(row) for row in await read_rows(platform.database, "receiver", [job])]
-    return next(iter(await _read(platform, channel, leaves)), None) if leaves else None
+    found = await _read(platform, channel, leaves) if leaves else []
+    return next(iter(await with_latest_mends(platform.database, channel, found) if channel else found), None)
 
 
 async def _read(platform: Platform, channel: str | None, leaves: Sequence[Leaf]) -> list[Redelivery]:
@@ -70,4 +71,4 @@ async def _read(platform: Platform, channel: str | None, leaves: Sequence[Leaf])
             leaf.id.source != REPLAY_SOURCE or stored_key(message.content.key) == leaf.key
         ):
             messages.append(Redelivery(leaf, *message))
-    return await with_latest_mends(database, channel, messages) if channel else messages
+    return messages

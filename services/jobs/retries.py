@@ -95,7 +95,7 @@ async def _send_dropped_of(platform: Platform, root: int) -> None:
             await retries.fail_redeliveries(database, leaves, f"{NOT_RETRIED}: {_REFUSALS[NoReceiverError]}")
             continue
         async for found, expired in read_portions(platform, channels[receiver], leaves):
-            if await retries.redeliver(database, found, None) < len(found):
+            if await retries.redeliver(database, channels[receiver], found, None) < len(found):
                 return  # A subjob has changed, and the order must be worked out afresh.
             if expired:
                 await retries.fail_redeliveries(database, expired, f"{NOT_RETRIED}: {_REFUSALS[DataExpiredError]}")
@@ -169,8 +169,10 @@ class _Retrying:
                 if self._payload is not None:
                     for message in found:
                         check_size(message.leaf.id.seq, message.content.key, self._payload)
-                    found = [message._replace(mended=self._payload, version=None) for message in found]
-                sent += await retries.redeliver(database, found, self._by, force=force, mend=self._payload is not None)
+                    found = [message._replace(mended=self._payload) for message in found]
+                sent += await retries.redeliver(
+                    database, channel, found, self._by, force=force, mend=self._payload is not None
+                )
         return sent
 
     async def _go_on(self, connection: Connection, forest: Forest, jobs: Sequence[Node], planned: Retry) -> None:

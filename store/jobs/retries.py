@@ -12,7 +12,7 @@ from ...schemas.limits import RUN_MAX
 from .. import outbox
 from ..database import Connection, Database
 from ..kafka.run_floor import NEXT_RUN
-from ..kafka.stored_messages import Redelivery, has_mend, store_mend
+from ..kafka.stored_messages import Redelivery, has_mend, lock_mends, store_mend, with_latest_mends
 from ..runs import states, turn_checks, turns
 from ..sql import transpose, unnest
 from . import leases, trees
@@ -82,9 +82,15 @@ async def rerun_roots(
 
 
 async def redeliver(
-    database: Database, wanted: Sequence[Redelivery], by: str | None, *, force: bool = False, mend: bool = False
+    database: Database,
+    channel: str,
+    wanted: Sequence[Redelivery],
+    by: str | None,
+    *,
+    force: bool = False,
+    mend: bool = False,
 ) -> int:
-    """Marks subjobs `retry` and queues their messages in this order, except those that have run again meanwhile.
+    """Marks one receiver's subjobs `retry` and queues their messages in this order, unless they have run meanwhile.
 
     Without `force`, a worker refuses one that is overtaken by the time it would run. With `mend`, their `mended` is
     new, so no run meanwhile can stand for this one unless it had the same payload.
@@ -94,6 +100,8 @@ async def redeliver(
     if not wanted:
         return 0
     async with database.transaction() as connection:
+        await lock_mends(connection, wanted[0].leaf.id.receiver, to_change=mend)
+        wanted = wanted if mend else await with_latest_mends(connection, channel, wanted)
         forest, _ = await trees.load_only(connection, [each.leaf.id for each in wanted])
         sources = transpose({each.leaf.id[:2] for each in wanted})
         priorities = {JobId(*row[:2]): row[2] for row in await connection.fetch(_PRIORITIES, *sources)}

@@ -1,6 +1,5 @@
 """The messages that PostgreSQL keeps to send again: copies of the originals, and the payloads that were mended."""
 
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -24,6 +23,10 @@ _MENDED = f"""
     select new.*, {_WITHIN_BUDGET.format("value", 5)}
     from {unnest(KEYS["receiver"])}, {lateral_lookup("mended_payloads", KEYS["receiver"], "value")}
 """
+_HAVE_MENDS = f"""
+    select new.* from {unnest(KEYS["receiver"])}, {lateral_lookup("mended_payloads", KEYS["receiver"], "true")}
+"""
+_LOCK = "select pg_advisory_xact_lock{}(hashtext('anabranch.mends'), hashtext($1))"
 _MENDS = f"""
     select position, content, value, version from unnest($2::bigint[]) as first, lateral (
         select * from anabranch.mended_payloads
@@ -54,7 +57,7 @@ class Mend(NamedTuple):
 
 
 Mends = dict[int | None, dict[tuple[bytes | None, bytes | None], Mend]]
-"""By the message's position, and then by its key and its original payload, since a receiver may change its channel."""
+"""By the message's position, and then by its `identity`, since a receiver may change its channel."""
 
 
 class Redelivery(NamedTuple):
@@ -66,6 +69,15 @@ class Redelivery(NamedTuple):
     """What an operator has put in place of its payload."""
     version: int | None = None
     """Of a `mended` that may have been made for another subjob of the message."""
+
+
+def identity(original: Content) -> tuple[bytes | None, bytes | None]:
+    return original.key, original.value
+
+
+async def lock_mends(connection: Connection, receiver: str, *, to_change: bool) -> None:
+    """Take it before any tree's lock. No old payload of a message is then queued behind its mended one."""
+    await connection.execute(_LOCK.format("" if to_change else "_shared"), receiver)
 
 
 async def read_copies(database: Database, leaves: Collection[JobId], most_bytes: int) -> dict[JobId, Content]:
@@ -87,17 +99,28 @@ async def read_mends_from(database: Database, channel: str, receiver: str, first
     return await _read_mends(database, receiver, since, firsts, _LAST_OFFSET)
 
 
-async def with_latest_mends(database: Database, channel: str, messages: Sequence[Redelivery]) -> list[Redelivery]:
-    """A replay gives a message a second subjob at its receiver. A mend of either is for both."""
-    positions, since = defaultdict[str, set[int]](set), await channel_recreated(database, channel) or 0
-    for each in messages:
-        if each.position is not None:
-            positions[each.leaf.id.receiver].add(each.position)
-    mends = {name: await _read_mends(database, name, since, wanted, 0) for name, wanted in positions.items()}
+async def read_mends_at(database: Database, channel: str, leaves: Sequence[Leaf]) -> Mends:
+    """The latest mends at the positions of these subjobs of one receiver."""
+    if not (positions := {leaf.position for leaf in leaves if leaf.position is not None}):
+        return {}
+    since = await channel_recreated(database, channel) or 0
+    return await _read_mends(database, leaves[0].id.receiver, since, positions, 0)
+
+
+async def with_latest_mends(
+    database: Database | Connection, channel: str, messages: Sequence[Redelivery]
+) -> list[Redelivery]:
+    """A replay gives a message a second subjob at its receiver. A mend of either is for both.
+
+    The messages must be for one receiver.
+    """
+    if not (positions := {each.position for each in messages if each.position is not None}):
+        return list(messages)
+    since = await channel_recreated(database, channel) or 0
+    mends = await _read_mends(database, messages[0].leaf.id.receiver, since, positions, 0)
 
     def latest(message: Redelivery) -> Redelivery:
-        known = mends.get(message.leaf.id.receiver, {}).get(message.position, {})
-        mend = known.get((message.content.key, message.content.value))
+        mend = mends.get(message.position, {}).get(identity(message.content))
         return (
             message._replace(mended=mend.value, version=mend.version) if mend and _seen(message) >= since else message
         )
@@ -119,7 +142,7 @@ async def has_mend(connection: Connection, message: Redelivery) -> bool:
 
 async def find_mended(database: Database, leaves: Collection[JobId]) -> set[JobId]:
     """Those of the subjobs that have a mended payload."""
-    return {JobId(*row[:4]) for row in await database.fetch(_MENDED, *transpose(leaves), -1)} if leaves else set()
+    return {JobId(*row) for row in await database.fetch(_HAVE_MENDS, *transpose(leaves))} if leaves else set()
 
 
 def _seen(message: Redelivery) -> int:
@@ -127,12 +150,13 @@ def _seen(message: Redelivery) -> int:
     return max([message.leaf.id.born, *(entry[0] for entry in message.leaf.history[:1])])
 
 
-async def _read_mends(database: Database, receiver: str, since: int, firsts: Collection[int], last: int) -> Mends:
+async def _read_mends(
+    database: Database | Connection, receiver: str, since: int, firsts: Collection[int], last: int
+) -> Mends:
     """Positions from before `since` are of another topic. `last` is the last offset to read, or 0 for only `firsts`."""
     mends: Mends = {}
     for place, stored, value, version in await database.fetch(_MENDS, receiver, list(firsts), last, since):
-        original = Content.model_validate_json(stored)
-        mends.setdefault(place, {})[original.key, original.value] = Mend(value, version)
+        mends.setdefault(place, {})[identity(Content.model_validate_json(stored))] = Mend(value, version)
     return mends
 
 

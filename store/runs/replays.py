@@ -24,7 +24,7 @@ from ..jobs.job_rows import read_source
 from ..jobs.later_messages import Overtaking, judge_overtaking
 from ..jobs.retries import retry_record
 from ..kafka.run_floor import NEXT_RUN
-from ..kafka.stored_messages import Redelivery, store_mend, with_latest_mends
+from ..kafka.stored_messages import Redelivery, lock_mends, store_mend, with_latest_mends
 from ..registry.receivers import Registration
 
 _WAITING_ENTRIES = 5000
@@ -126,10 +126,12 @@ async def advance(database: Database, replay: Replaying, messages: Sequence[Past
         for seq, each in enumerate(messages, first)
     ]
     originals = [Redelivery(leaf, each.content, leaf.position) for leaf, each in zip(leaves, messages, strict=True)]
-    again, overtaken = await with_latest_mends(database, plan.channel, originals), Overtaking(set(), set())
+    overtaken = Overtaking(set(), set())
     if not plan.force:  # A worker judges again when each would run. An outside consumer does not.
         overtaken = await judge_overtaking(database, plan.channel, replay.receiver, leaves, queued_too=False)
     async with database.transaction() as connection:
+        await lock_mends(connection, replay.receiver, to_change=False)
+        again = await with_latest_mends(connection, plan.channel, originals)
         forest = await trees.lock(connection, [replay.root])
         if (
             await connection.fetchval("select plan from anabranch.replays where root = $1", replay.root)

@@ -159,6 +159,36 @@ async def test_a_mend_of_either_subjob_of_a_replayed_message_is_for_both(own):
     assert payloads(own, job) == [0, 1, 7, 8]
 
 
+async def test_a_mend_without_a_key_waits_for_a_replay_that_has_the_old_payload(own):
+    job = await own.run("bulk", count=3, keys=0)
+    subjobs = sorted(await own.jobs(root_id=job.id, kind="receiver"), key=lambda each: each.seq)
+    own.open_gate("repeating")
+    replay = await own.client.replay("erp", job_id=job.id)
+    await until(lambda: len(own.ledger(replay.id)) == 3)
+    await own.client.retry(subjobs[2].id, data=-1)
+    await own.client.retry(subjobs[1].id, data=-2)
+    await until(lambda: -2 in payloads(own, job))
+    assert -1 not in payloads(own, job)
+    own.open_gate("never")
+    await own.job_when(job.id, lambda job: job.status == "done")
+    assert payloads(own, job)[3:] == [-2, -1]
+
+
+async def test_a_replay_whose_forwarded_message_failed_is_not_repeated_over_a_mend(own):
+    await own.stop("erp")
+    await own.start(erp="forwarding_erp")
+    job = await own.run("bulk", count=1, keys=1)
+    own.open_gate("refusing")
+    replay = await own.client.replay("erp", job_id=job.id)
+    await own.job_when(replay.id, lambda job: job.status == "error")
+    (own.folder / "gate-refusing").unlink()
+    [subjob] = await own.jobs(root_id=job.id, receiver="erp")
+    await own.client.retry(subjob.id, data=7)
+    await own.job_when(job.id, lambda job: job.status == "done")
+    await deliver_the_retries_again(own, 2, "forwarding_erp")
+    assert (payloads(own, replay), (await own.client.job(replay.id)).status) == ([0], "error")
+
+
 async def test_an_identical_message_of_a_recreated_topic_does_not_get_a_mended_payload(own):
     job = await own.run("bulk", count=1, keys=1)
     [subjob] = await own.jobs(root_id=job.id, kind="receiver")

@@ -73,7 +73,7 @@ class Line:
         query = "select * from anabranch.receiver_jobs where seq = $1"
         [leaf] = map(read_leaf, await self.database.fetch(query, seq))
         again = Redelivery(leaf, Content(key=b"k", value=b"0"), seq)
-        assert await retries.redeliver(self.database, [again], "an operator") == 1
+        assert await retries.redeliver(self.database, "c", [again], "an operator") == 1
         return (await self.database.fetch(query, seq))[0]["run"]
 
     async def report(self, *events):

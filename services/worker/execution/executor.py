@@ -106,7 +106,6 @@ class Executor(Generic[Item]):
         self._loop, self._scheduler = asyncio.get_running_loop(), KeyScheduler[Item]()
         self._backoffs: dict[Item, asyncio.TimerHandle] = {}
         self._held: dict[asyncio.Future[None], list[Item]] = {}
-        self._followed: dict[asyncio.Future[None], list[Item]] = {}
         self._hangs: dict[asyncio.Future[None], Hang[Item]] = {}
         self._slots: list[_Slot[Item]] = []
         self._asleep: list[_Slot[Item]] = []
@@ -119,17 +118,6 @@ class Executor(Generic[Item]):
     def saturated(self) -> bool:
         """Its concurrency is used up, and as many tasks again are ready."""
         return min(len(self._scheduler), len(self._slots) - len(self._asleep)) >= self.policy.concurrency
-
-    @property
-    def running(self) -> set[Item]:
-        """The tasks that are in a call, or wait for the thread of one."""
-        return {task for each in (*self._slots, *self._hangs.values()) for task in each.tasks or ()}
-
-    def after(self, tasks: list[Item]) -> asyncio.Future[None]:
-        """A hold that ends once none of these tasks is `running`."""
-        self._followed[hold := self._loop.create_future()] = tasks
-        self._start_ticking()
-        return hold
 
     def submit(self, tasks: list[Item]) -> None:
         self._scheduler.add(tasks)
@@ -174,11 +162,7 @@ class Executor(Generic[Item]):
                 self._slots.append(slot := _Slot[Item]())
                 slot.runner = asyncio.create_task(self._work(slot))
                 slot.runner.add_done_callback(partial(self._replace, slot))
-        if self._awake_idle:
-            self._start_ticking()
-
-    def _start_ticking(self) -> None:
-        if not self._ticking:
+        if self._awake_idle and not self._ticking:
             self._ticking = True
             self._loop.call_later(_TICK_SECONDS, self._tick)
 
@@ -321,8 +305,7 @@ class Executor(Generic[Item]):
             failure = PermanentError(f"its result could not be reported: {format_error(error)}")
             self._fail(task, failure, started, ended)()
             return
-        if task.key is not None:
-            self._scheduler.release(task.key)
+        self._scheduler.release(task)
 
     def _end_batch(self, tasks: list[Item], results: list[Any], started: int, ended: int) -> None:
         for task, result in zip(tasks, results, strict=True):
@@ -388,8 +371,7 @@ class Executor(Generic[Item]):
 
         def go_on() -> None:
             if status != "retry":
-                if task.key is not None:
-                    self._scheduler.release(task.key)
+                self._scheduler.release(task)
             elif free:
                 self._refund(task)
                 self._scheduler.put_last(task)
@@ -424,10 +406,6 @@ class Executor(Generic[Item]):
                         self._listener.started(task, slot.started)
                 if age > timeout * 1e6:
                     self._interrupt(slot, TimeoutError(f"the handler ran past its timeout of {timeout:g} s"))
-        running = self.running if self._followed else set[Item]()
-        for hold in [hold for hold, tasks in self._followed.items() if running.isdisjoint(tasks)]:
-            del self._followed[hold]
-            hold.set_result(None)
-        self._ticking = False
-        if len(self._slots) > len(self._asleep) or (self._followed and not self._stopped):
-            self._start_ticking()
+        self._ticking = len(self._slots) > len(self._asleep)
+        if self._ticking:
+            self._loop.call_later(_TICK_SECONDS, self._tick)

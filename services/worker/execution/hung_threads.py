@@ -30,11 +30,6 @@ class Hang(Generic[Item]):
         self._timer = self._loop.call_later(max(seconds, 0), self._look)
         thread.add_done_callback(lambda _: self._release(list(next_steps)))
 
-    @property
-    def tasks(self) -> list[Item]:
-        """Those that still wait for the thread."""
-        return list(self._next_steps)
-
     def _look(self) -> None:
         self._timer = self._loop.call_later(_LOOK_SECONDS, self._look)
         if aborted := [task for task in self._next_steps if self._aborted is None or self._aborted(task)]:

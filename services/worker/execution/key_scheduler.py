@@ -1,10 +1,10 @@
-"""Which task goes next: the urgent first, and of each key one at a time."""
+"""Which task goes next: the urgent first, and of each key or other `line` one at a time."""
 
 import asyncio
 import heapq
 import itertools
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Generic, TypeVar
 
 from .breaker import FailureHistory
@@ -23,6 +23,11 @@ class KeyedWork:
         """An urgent task keeps its key and does not begin until this is done."""
 
     @property
+    def line(self) -> Hashable:
+        """What a task whose key is missing or empty waits in line under. It must not change."""
+        return id(self) if self.key is None else self.key
+
+    @property
     def tried(self) -> bool:
         return self.failures is not None and self.failures.tried
 
@@ -39,7 +44,7 @@ class KeyScheduler(Generic[Item]):
         """Ready tasks that `pop_probe` has passed over. They come before the other ready ones."""
         self._urgent: list[tuple[int, int, Item]] = []
         self._order = itertools.count()
-        self._lines: dict[bytes, deque[Item] | Item] = {}
+        self._lines: dict[Hashable, deque[Item] | Item] = {}
         """For each key in hand, its task or, if others wait behind that, all of them."""
 
     def __len__(self) -> int:
@@ -48,8 +53,8 @@ class KeyScheduler(Generic[Item]):
     def add(self, tasks: list[Item]) -> None:
         lines, ready = self._lines, self._ready
         for task in tasks:
-            key = task.key
-            if key is not None and (line := lines.setdefault(key, task)) is not task:
+            key = task.key or task.line
+            if (line := lines.setdefault(key, task)) is not task:
                 if not isinstance(line, deque):
                     line = lines[key] = deque([line])
                 if task.urgency:
@@ -92,7 +97,7 @@ class KeyScheduler(Generic[Item]):
 
     def behind(self, task: Item) -> Iterable[Item]:
         """A task that holds its key, and all that wait for it."""
-        line = task if task.key is None else self._lines[task.key]
+        line = self._lines[task.key or task.line]
         return line if isinstance(line, deque) else [line]
 
     def put_first(self, task: Item) -> None:
@@ -104,8 +109,8 @@ class KeyScheduler(Generic[Item]):
     def put_last(self, task: Item) -> None:
         self._ready.append(task)
 
-    def release(self, key: bytes) -> None:
-        line = self._lines[key]
+    def release(self, task: Item) -> None:
+        line = self._lines[key := task.key or task.line]
         if isinstance(line, deque) and len(line) > 1:
             line.popleft()
             self._enqueue(line[0])

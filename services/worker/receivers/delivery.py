@@ -1,7 +1,9 @@
 """One message on its way through one receiver."""
 
+from collections.abc import Hashable
+
 from ....schemas.jobs.ids import JobId, nested_path
-from ....schemas.kafka.records import FORCE, ROOT, SEQ, SOURCE, Content, Headers, Origin
+from ....schemas.kafka.records import FORCE, POSITION, ROOT, SEQ, SOURCE, Content, Headers, Origin
 from ....sdk.jobs.source import Publisher, Sources
 from ....streams.consuming.offset_window import Window
 from ..execution.key_scheduler import KeyedWork
@@ -75,6 +77,21 @@ class Delivery(KeyedWork):
         if self.unusual is not None:
             return self.unusual
         return [(ROOT, self.origin.root.encode()), (SOURCE, self.origin.source.encode()), (SEQ, b"%d" % self.seq)]
+
+    @property
+    def first_position(self) -> int:
+        """Its message's place in the channel, or -1 for a retry that does not say."""
+        if self.position is not None:
+            return self.position
+        written = dict(self.headers).get(POSITION) or b""
+        return int(written) if written.isdigit() and len(written) < 20 else -1
+
+    @property
+    def line(self) -> Hashable:
+        """Without a key, one message's deliveries still take turns, or an old payload could be written last."""
+        if self.key is not None:
+            return self.key
+        return place if (place := self.first_position) >= 0 else self.id
 
     @property
     def is_forced(self) -> bool:

@@ -31,7 +31,7 @@ def keep_matching(
             reason = exclusion(spec.match, spec.skip_if_missing, read(delivery))
         except ValueError as error:
             reason = PermanentError(f"invalid payload: `match` needs JSON: {text_of(error)}")
-        if reason is None or (outcomes.refusal(delivery) if delivery.urgency else outcomes.unwanted(delivery)):
+        if reason is None or outcomes.refusal(delivery):
             kept.append(delivery)
         else:
             delivery.attempt = 1

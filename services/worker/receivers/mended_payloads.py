@@ -8,7 +8,7 @@ from ....schemas.jobs.ids import JobId
 from ....schemas.kafka.records import position
 from ....schemas.values.encoding import format_error
 from ....store.database import Database
-from ....store.kafka.stored_messages import Mends, read_mends_from
+from ....store.kafka.stored_messages import Mends, identity, read_mends_from
 from ....streams.consuming.group_consumer import Windows
 from .delivery import Delivery
 
@@ -47,7 +47,5 @@ class MendedPayloads:
                 continue
             if self._of_retries and each.id in self._of_retries:
                 each.mend(self._of_retries[each.id])
-            elif (mends := self._mends.get(each.position)) and (
-                mend := mends.get((each.content.key, each.content.value))
-            ):
+            elif (mends := self._mends.get(each.position)) and (mend := mends.get(identity(each.content))):
                 each.mend(mend.value)

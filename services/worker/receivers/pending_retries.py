@@ -1,10 +1,8 @@
-"""Orders a retry among the other deliveries of its subjob that this worker holds."""
+"""Lets a subjob's latest retry take the place of its other retries that this worker holds."""
 
-from collections import defaultdict
 from weakref import WeakValueDictionary
 
 from ....schemas.jobs.ids import JobId
-from ..execution.executor import Executor
 from .delivery import Delivery
 
 
@@ -30,17 +28,6 @@ class PendingRetries:
                 _replace(earlier)
                 # Under one run, the outcome of the retry that took more attempts would stand.
                 retry.run = max(retry.run, earlier.run + 1)
-
-
-def hold_behind_calls(retries: list[Delivery], executor: Executor[Delivery]) -> None:
-    """No key keeps a retry without one from running beside its subjob's previous call, which might then write last."""
-    if keyless := [each for each in retries if each.key is None]:
-        running = defaultdict[JobId, list[Delivery]](list)
-        for each in executor.running:
-            running[each.id].append(each)
-        for retry in keyless:
-            if retry.id in running:
-                retry.hold = executor.after(running[retry.id])
 
 
 def _replace(retry: Delivery) -> None:

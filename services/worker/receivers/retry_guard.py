@@ -18,7 +18,7 @@ from ....schemas.kafka.records import POSITION
 from ....store.jobs.job_reads import read_rows
 from ....store.jobs.job_rows import read_leaf
 from ....store.jobs.later_messages import judge_overtaking
-from ....store.kafka.stored_messages import find_mended
+from ....store.kafka.stored_messages import find_mended, read_mends_at
 from ....streams.background.supervisor import retry_forever
 from ..execution.thread_pool import Stopped
 from ..publisher import KafkaPublisher
@@ -92,14 +92,14 @@ class RetryGuard:
     def refusal(self, retry: Delivery) -> Stopped | None:
         if retry not in self._verdicts:
             return None
-        overtaken = self.keys[retry.key].handled > _first_position(retry)
+        overtaken = self.keys[retry.key].handled > retry.first_position
         return self._verdicts[retry] or (Overtaken() if overtaken else None)
 
     def ended(self, task: Delivery, *, done: bool) -> None:
         """Call it for the last attempt of each delivery whose key is among `keys`."""
         key = self.keys[task.key]
         if done:
-            key.handled = max(key.handled, _first_position(task))
+            key.handled = max(key.handled, task.first_position)
         if task in self._verdicts:
             self._release(task)
 
@@ -131,14 +131,19 @@ class RetryGuard:
         guarded = [each for each in retries if each not in unguarded]
         judged = [leaves[each.id] for each in guarded if each.id in leaves]
         overtaken = await judge_overtaking(database, channel, retries[0].route.receiver, judged, queued_too=False)
-        mended = await find_mended(database, [leaf.id for leaf in judged if leaf.outcome.status in FINAL])
+        ended = [leaf for leaf in judged if leaf.outcome.status in FINAL]
+        mended = await find_mended(database, [leaf.id for leaf in ended])
+        mends = await read_mends_at(database, channel, ended)
         verdicts: dict[Delivery, Stopped] = {}
         for retry in guarded:
             leaf = leaves.get(retry.id)
             if leaf is None:
                 verdicts[retry] = NothingToReport("it is deleted")
             elif _is_handled(retry, leaf, is_mended=leaf.id in mended) and (
-                _can_take_later_run(leaf) or leaf.id in overtaken.sure or leaf.id in overtaken.doubtful
+                _can_take_later_run(leaf)
+                or leaf.id in overtaken.sure
+                or leaf.id in overtaken.doubtful
+                or any(mend.value != retry.value for mend in mends.get(leaf.position, {}).values())
             ):
                 verdicts[retry] = AlreadyHandled(leaf)
             elif leaf.id in overtaken.sure:
@@ -166,11 +171,3 @@ def _is_handled(retry: Delivery, leaf: Leaf, *, is_mended: bool) -> bool:
 def _can_take_later_run(leaf: Leaf) -> bool:
     """A later run would hide a failure of one of its sources, or that one has not been heard of."""
     return leaf.latest_sources >= leaf.outcome.children and not count(leaf.children, *FAILED)
-
-
-def _first_position(task: Delivery) -> int:
-    """Its place in the channel, or -1 for a retry whose place is not known."""
-    if task.position is not None:
-        return task.position
-    written = dict(task.headers).get(POSITION) or b""
-    return int(written) if written.isdigit() and len(written) < 20 else -1

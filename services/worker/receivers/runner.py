@@ -39,7 +39,7 @@ from .delivery import Delivery, Route
 from .filtering import keep_matching
 from .mended_payloads import MendedPayloads
 from .outcome_reporter import Outcomes
-from .pending_retries import PendingRetries, hold_behind_calls
+from .pending_retries import PendingRetries
 from .poison import Watch
 from .positions import find_addresses
 from .reading_reports import ReadingReports
@@ -111,7 +111,6 @@ class ReceiverRunner:
         if self._watch.watched:
             self._executor.call = partial(self._watch.call, self._call)
         if retries:
-            hold_behind_calls(retries, self._executor)
             self._outcomes.guard.admit(deliveries, self._registration.channel)
         self._executor.submit(deliveries)
 

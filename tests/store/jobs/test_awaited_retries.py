@@ -86,8 +86,9 @@ async def test_it_overtakes_an_earlier_message_of_its_key_as_a_queued_retry_does
 async def test_a_new_payload_is_sent_though_the_subjob_has_run_since_it_was_read(line, payload, sent):
     [leaf] = map(read_leaf, await line.database.fetch("select * from anabranch.receiver_jobs"))
     first = Redelivery(leaf, Content(key=b"k", value=b"0"), 0, b"1")
-    assert await retries.redeliver(line.database, [first], "an operator", mend=True) == 1
-    assert await retries.redeliver(line.database, [first._replace(mended=payload)], "an operator", mend=True) == sent
+    assert await retries.redeliver(line.database, "c", [first], "an operator", mend=True) == 1
+    second = first._replace(mended=payload)
+    assert await retries.redeliver(line.database, "c", [second], "an operator", mend=True) == sent
     of_another_channel = first._replace(content=Content(key=b"k", value=b"9"), mended=None)
     found = await with_latest_mends(line.database, "c", [first._replace(mended=None), of_another_channel])
     assert [each.mended for each in found] == [payload, None]

@@ -54,7 +54,7 @@ async def test_a_retry_that_an_operator_forced_fails_nothing(line):
     await line.report(line.done([0], 1), line.done([1], 2))
     [first, _] = map(read_leaf, await line.database.fetch("select * from anabranch.receiver_jobs order by seq"))
     again = Redelivery(first, Content(key=b"k", value=b"0"), first.position)
-    assert await retries.redeliver(line.database, [again], "an operator", force=True) == 1
+    assert await retries.redeliver(line.database, "c", [again], "an operator", force=True) == 1
     run = await line.database.now() // 1000 + 5000
     await line.report(line.done([0], 200) | {"run": run})
     assert await line.failed() == []
@@ -65,7 +65,7 @@ async def test_a_retry_that_an_operator_forced_fails_nothing(line):
 async def test_a_retry_that_was_refused_as_overtaken_fails_nothing(line):
     await line.report(line.ended(0, 1, "error"))
     [first] = map(read_leaf, await line.database.fetch("select * from anabranch.receiver_jobs"))
-    await retries.redeliver(line.database, [Redelivery(first, Content(key=b"k", value=b"0"), 0)], "an operator")
+    await retries.redeliver(line.database, "c", [Redelivery(first, Content(key=b"k", value=b"0"), 0)], "an operator")
     await line.report(line.done([1], 2), line.ended(0, 3, "error") | {"run": await line.database.now()})
     assert await line.failed() == [0]
 

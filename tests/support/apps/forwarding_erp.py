@@ -9,7 +9,7 @@ app = App()
 
 @app.receiver("erp", channel="bulk")
 async def erp(message: Message[int]):
-    note("erp", message)
+    note("erp", message, data=message.data)
     async with message.source("onward", channel="onward") as source:
         await source.publish(message.data)
 

@@ -13,7 +13,7 @@ async def bulk(job: Job, count: int, keys: int = 50, pause_at: int | None = None
         for number in range(count):
             if number == pause_at and job.attempt == 1:
                 await wait_at("publishing")
-            await source.publish(number, key=number % keys)
+            await source.publish(number, key=number % keys if keys else None)
 
 
 app.flow("bulk")(bulk)

@@ -104,7 +104,7 @@ async def test_a_second_abort_and_retry_keep_the_order_of_keys_and_no_redelivery
 
     read = [Redelivery(leaf, Content(key=b"k", value=b"0"), leaf.position) for leaf in (await leaves()).values()]
     await client.abort(job.id)
-    assert await retries.redeliver(bare.database, read, None) == 0
+    assert await retries.redeliver(bare.database, "c", read, None) == 0
     assert (await client.job(job.id)).status == "aborted"
 
 

@@ -49,7 +49,7 @@ async def test_a_message_that_is_dropped_again_after_a_crash_is_not_passed_by_la
     line = await DroppedLine().begin(bare)
     read = await line.read()
     await line.drop(0, run=2)
-    assert await retries.redeliver(bare.database, read, by) == 3
+    assert await retries.redeliver(bare.database, "c", read, by) == 3
     assert await line.queued() == [0, 1, 2]
 
 
@@ -59,20 +59,20 @@ async def test_a_failed_message_whose_repeat_is_dropped_is_not_passed_by_later_o
     read = await line.read()
     assert read[0].leaf.outcome.status == "error"
     await line.drop(0, run=3)
-    assert await retries.redeliver(bare.database, read, "an operator") == 3
+    assert await retries.redeliver(bare.database, "c", read, "an operator") == 3
 
 
 async def test_a_slow_request_does_not_send_what_another_has_sent_and_a_later_abort_has_dropped(bare):
     line = await DroppedLine().begin(bare)
     read = await line.read()
-    assert await retries.redeliver(bare.database, read, "the quick one") == 3
+    assert await retries.redeliver(bare.database, "c", read, "the quick one") == 3
     await line.drop(0, run=(await line.leaves())[0].run + 1)
-    assert await retries.redeliver(bare.database, read, "the slow one") == 0
+    assert await retries.redeliver(bare.database, "c", read, "the slow one") == 0
 
 
 async def test_the_dispatcher_sends_nothing_behind_a_subjob_that_has_changed_since_it_was_read(bare):
     line = await DroppedLine().begin(bare)
     read = await line.read()
     read[1].leaf.version -= 1
-    assert await retries.redeliver(bare.database, read, None) == 1
+    assert await retries.redeliver(bare.database, "c", read, None) == 1
     assert await line.queued() == [0]

@@ -7,7 +7,7 @@ import pytest
 from support.system import until
 
 from anabranch.schemas.errors import UnreachableError
-from anabranch.schemas.kafka.records import read_origin
+from anabranch.schemas.kafka.records import POSITION, read_origin
 from anabranch.schemas.registry.models import ReceiverSpec
 from anabranch.services.worker.execution import hung_threads
 from anabranch.services.worker.execution.executor import Executor
@@ -18,7 +18,7 @@ from anabranch.services.worker.receivers.delivery import Delivery, Route
 from anabranch.services.worker.receivers.filtering import keep_matching
 from anabranch.services.worker.receivers.mended_payloads import MendedPayloads
 from anabranch.services.worker.receivers.outcome_reporter import Outcomes
-from anabranch.services.worker.receivers.pending_retries import PendingRetries, hold_behind_calls
+from anabranch.services.worker.receivers.pending_retries import PendingRetries
 from anabranch.streams.consuming.offset_window import Window
 
 
@@ -42,15 +42,15 @@ class Worker:
         except asyncio.CancelledError:
             raise Abandoned(self.returned) from None
 
-    def delivery(self, value, asked=0, key=b"k"):
+    def delivery(self, value, asked=0, key=b"k", seq=0, position=0):
         self.window.add(offset := self.window.next, 1)
-        delivery = Delivery(key, value, self.route, 0, asked, self.window, offset)
+        delivery = Delivery(key, value, self.route, seq, asked, self.window, offset)
         delivery.asked, delivery.urgency = asked, bool(asked)
+        delivery.position, delivery.unusual = (None, [(POSITION, b"%d" % position)]) if asked else (position, None)
         return delivery
 
     def get(self, *retries):
         self.pending.admit(list(retries))
-        hold_behind_calls(list(retries), self.executor)
         self.executor.submit(list(retries))
 
 
@@ -74,20 +74,29 @@ async def test_the_next_owner_does_not_get_an_earlier_one_without_the_latest(wor
 
 
 @pytest.mark.parametrize("asked", [0, 1], ids=["the original", "an earlier retry"])
+@pytest.mark.parametrize("seq", [0, 1], ids=["of its subjob", "of another subjob"])
 @pytest.mark.parametrize("times_out", [False, True])
-async def test_one_without_a_key_waits_for_its_subjobs_call(worker, asked, times_out):
+async def test_one_without_a_key_waits_for_its_messages_call(worker, asked, seq, times_out):
     first = worker.delivery(b"hangs", asked, None)
     worker.get(first) if asked else worker.executor.submit([first])
     await until(lambda: worker.called)
     if times_out:
         worker.now += 2_000_000
         await until(lambda: worker.executor._hangs)
-    worker.get(worker.delivery(b"new", 2, None))
-    worker.executor.submit([worker.delivery(b"behind it")])
+    worker.get(worker.delivery(b"new", 2, None, seq))
+    worker.executor.submit([worker.delivery(b"behind it", 0, None, 2, position=1)])
     await until(lambda: b"behind it" in worker.called)
     assert b"new" not in worker.called
     worker.returned.set_result(None)
     await until(lambda: b"new" in worker.called)
+
+
+async def test_those_of_one_message_without_a_key_keep_their_order_whatever_their_priority(worker):
+    replayed, mended = worker.delivery(b"old", 1, None, 1), worker.delivery(b"new", 2, None)
+    mended.urgency = 6
+    worker.get(replayed, mended)
+    await until(lambda: len(worker.called) == 2)
+    assert worker.called == [b"old", b"new"]
 
 
 async def test_match_reports_nothing_of_a_replaced_one(worker):
