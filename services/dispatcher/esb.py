@@ -15,7 +15,7 @@ from ...schemas.errors import Unavailable, UnreachableError
 from ...schemas.jobs.mistakes import REACHED, unreached, unstated
 from ...schemas.jobs.reports import scenario_outcome
 from ...schemas.jobs.tree import RUN_PROVISIONAL, Outcome
-from ...schemas.kafka.events import ScenarioEnd
+from ...schemas.kafka.events import FinalStatus, ScenarioEnd
 from ...schemas.limits import BODY_BYTES
 from ...schemas.registry.models import Flow
 from ...schemas.values.encoding import format_validation_error
@@ -32,6 +32,8 @@ from ..worker.jobs.run import Run
 from .http_calls import CallError, Calls, Reply
 
 _BUSY = 408, 429, 503
+_STATED: dict[str, FinalStatus] = {"done": "done", "error": "error", "failed": "error", "aborted": "aborted"}
+"""What the `status` of a reply without `sources` stands for. The body is the scenario's own, and may have any other."""
 _LONGEST_PAUSE_SECONDS = 15.0
 _ROLLUP_SECONDS = 10
 
@@ -112,10 +114,13 @@ def _read_outcome(flow: Flow, reply: Reply) -> Outcome | None:
         body = from_json(quote_long_fractions((body or "").encode()))
     said: dict[str, Any] = body if hasattr(body, "keys") else {}
     said, body = said | {name: reply.redact(said[name]) for name in said.keys() - {"status"}}, reply.redact(body)
+    if reply.status == HTTPStatus.MULTI_STATUS and said.get("status") != "done":  # A part of the work may have failed.
+        said["error"] = said.get("error") or str(reply)
+    implied = "error" if said.get("error") else "done"
     if said.get("sources") is not None:
-        return scenario_outcome(ScenarioEnd.model_validate({"status": "done"} | said))
+        return scenario_outcome(ScenarioEnd.model_validate({"status": implied} | said))
     if flow.subjobs:
         return None
-    if said.get("status") == "error":
-        return scenario_outcome(ScenarioEnd(status="error", error=str(said.get("error") or reply), result=body))
+    if (status := _STATED.get(str(said.get("status")).lower(), implied)) != "done":
+        return scenario_outcome(ScenarioEnd(status=status, error=str(said.get("error") or reply), result=body))
     return scenario_outcome(ScenarioEnd(status="done", sources=0, result=body))

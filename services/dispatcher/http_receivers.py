@@ -59,10 +59,7 @@ async def _post(calls: Calls, known: Registration, message: Message[Any]) -> Non
 async def _post_batch(calls: Calls, known: Registration, messages: list[Message[Any]]) -> None:
     """If the call fails, the executor tries each message in a batch of its own."""
     body = b"[%b]" % b",".join([_item(known, message) for message in messages])
-    reply = await calls.post_repeatable(known.spec, body, {"Content-Type": "application/json"})
-    if reply.status == HTTPStatus.MULTI_STATUS:  # Some of them may have failed.
-        raise CallError(f"{reply} (a 207 counts as a failure: answer 200 once every message is taken)")
-    _check(reply)
+    _check(await calls.post_repeatable(known.spec, body, {"Content-Type": "application/json"}))
 
 
 def _item(known: Registration, message: Message[Any]) -> bytes:
@@ -91,6 +88,8 @@ def _payload(known: Registration, message: Message[Any]) -> bytes:
 
 def _check(reply: Reply) -> None:
     """Only the status counts. A body is the endpoint's own, and may well echo a payload that speaks of errors."""
+    if reply.status == HTTPStatus.MULTI_STATUS:  # A part of the work may have failed.
+        raise CallError(f"{reply} (a 207 counts as a failure: answer 200 once every message is taken)")
     if reply.status in _DOWN:
         raise Unavailable(str(reply), retry_after=reply.retry_after or (1 if reply.status == 429 else None))
     if reply.status >= 500 or reply.status in _MAY_PASS:

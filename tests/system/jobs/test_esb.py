@@ -31,6 +31,14 @@ def hang_up(request, body):
         (lambda *_: {"sources": "many"}, {}, "error", "cannot be understood: sources"),
         (lambda *_: 204, {"subjobs": False}, "done", ""),
         (lambda *_: {"status": "error", "error": "no stock"}, {"subjobs": False}, "error", "no stock"),
+        (lambda *_: {"status": "ERROR"}, {"subjobs": False}, "error", "ERROR"),
+        (lambda *_: {"status": "failed"}, {"subjobs": False}, "error", "failed"),
+        (lambda *_: {"status": "aborted"}, {"subjobs": False}, "aborted", "aborted"),
+        (lambda *_: {"error": "no stock"}, {"subjobs": False}, "error", "no stock"),
+        (lambda *_: {"status": "ok", "error": None}, {"subjobs": False}, "done", ""),
+        (lambda *_: 207, {"subjobs": False}, "error", "answered 207"),
+        (lambda *_: {"sources": 0, "error": "no stock"}, {}, "error", "no stock"),
+        (lambda *_: web.json_response({"sources": 0}, status=207), {}, "error", "answered 207"),
         (lambda *_: 400, {"max_attempts": 3}, "error", "answered 400"),
         (lambda *_: web.Response(status=302, headers={"Location": "/"}), {}, "error", "answered 302"),
         (lambda *_: 500, {}, "error", "answered 500"),
@@ -169,7 +177,7 @@ async def test_an_http_receiver_gets_each_payload_and_its_answers_decide(system)
 
     async with Target(answer) as target:
         await system.client.put_receiver("hook", channel="hooked", url=target.url, backoff=0.01)
-        scripts = [[200], [500, 201], [422], [500] * 3]
+        scripts = [[200], [500, 201], [422], [500, 207, 207]]
         job = await system.run("publish", channel="hooked", messages=[{"answers": each} for each in scripts])
         await system.client.retire_receiver("hook")
     leaves = sorted(await system.jobs(root_id=job.id, receiver="hook"), key=lambda leaf: leaf.seq)
