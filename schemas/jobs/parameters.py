@@ -34,6 +34,8 @@ _FORMATS: dict[str, type] = {
     "ipv4": IPv4Address,
     "ipv6": IPv6Address,
 }
+_UNUSABLE = Unresolvable, RecursionError, ArithmeticError, ValueError
+"""What a schema raises that cannot be applied."""
 
 
 def check_schema(spec: FlowSpec) -> None:
@@ -68,12 +70,20 @@ def check_params(flow: Flow, params: dict[str, Any]) -> None:
     _fit_numbers(flow.parameters, [flow.parameters], params, "params")
     try:
         problem = next(iter(_validator(encode(flow.parameters)).iter_errors(params)), None)
-    except (Unresolvable, RecursionError, ArithmeticError, ValueError) as error:
+    except _UNUSABLE as error:
         cause = clip(str(error), 200)
         raise InvalidError(f"the `parameters` of flow {flow.name!r} cannot be applied: {cause}") from None
     if problem:
         where = "".join(f".{step}" for step in problem.absolute_path)
         raise InvalidError(f"params{where} of flow {flow.name!r}: {clip(problem.message, 500)}")
+
+
+def takes_value(schema: dict[str, Any], name: str, value: Any) -> bool:
+    """Whether this one parameter may have the value, whatever the others lack."""
+    try:
+        return not any(each.absolute_path for each in _validator(encode(schema)).iter_errors({name: value}))
+    except _UNUSABLE:
+        return False
 
 
 def with_defaults(spec: FlowSpec, params: dict[str, Any]) -> dict[str, Any]:

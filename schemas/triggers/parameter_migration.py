@@ -4,6 +4,8 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel
 
+from ..jobs.parameters import takes_value
+
 Schema = dict[str, Any]
 _DEPTH = 8
 
@@ -43,7 +45,7 @@ def follow_values(values: Values, old: Schema, new: Schema) -> tuple[Values, lis
         name = each.parameter
         if each.types not in (_place(old, name), _place(new, name)):
             set_aside.append(each)
-        elif each.types != _place(old, name) and (name in dropped or name not in values.params):
+        elif each.types != _place(old, name) and (name in (*dropped, *values.defaulted) or name not in values.params):
             params[name] = each.value
             changes[name] = ParameterChange(
                 parameter=name, change="restored", old=values.params.get(name), new=each.value
@@ -55,7 +57,10 @@ def follow_values(values: Values, old: Schema, new: Schema) -> tuple[Values, lis
 
 
 def follow(params: dict[str, Any], old: Schema, new: Schema) -> tuple[dict[str, Any], list[ParameterChange]]:
-    """The parameters for the new JSON Schema. A rename is one name removed and another added."""
+    """The parameters for the new JSON Schema. A rename is one name removed and another added.
+
+    A value stays if its type was only widened, or if the new type takes it.
+    """
     before, after = _properties(old), _properties(new)
     kept, changes = dict(params), list[ParameterChange]()
 
@@ -69,7 +74,11 @@ def follow(params: dict[str, Any], old: Schema, new: Schema) -> tuple[dict[str, 
         if name not in after:
             if name in before or new.get("additionalProperties") is False:
                 changes.append(ParameterChange(parameter=name, change="removed", old=kept.pop(name)))
-        elif name in before and _types(before[name], old) != _types(after[name], new):
+        elif (
+            name in before
+            and _types(before[name], old) - _types(after[name], new)
+            and not takes_value(new, name, value)
+        ):
             changes.append(ParameterChange(parameter=name, change="retyped", old=value, new=take_default(name)))
     if any(each.change == "removed" for each in changes):
         for name in [name for name in after if name not in before and name not in params]:

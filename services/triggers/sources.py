@@ -81,7 +81,7 @@ class TopicSource(Source):
 
 async def _decoded(platform: Platform, arrival: Arrival) -> Arrival:
     """A record in the registry's wire format, as JSON. Any other stays as it is. No JSON begins with a zero byte."""
-    if arrival.content.startswith(b"\0"):
+    if arrival.content and arrival.content.startswith(b"\0"):
         with suppress(InvalidError):
             return arrival._replace(content=as_json(await platform.formats.read("registry", arrival.content)))
     return arrival

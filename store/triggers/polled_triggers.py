@@ -44,7 +44,8 @@ _FAULT = "update anabranch.triggers set fault = $3 where id = $1 and updated = $
 class Arrival(NamedTuple):
     where: str
     """Which record or row it is, for the firing's detail."""
-    content: bytes
+    content: bytes | None
+    """None for records that were gone before they were read."""
 
 
 async def hold(database: Database, holder: UUID) -> set[tuple[int, int]]:
@@ -92,6 +93,8 @@ def firing_for(trigger: Stored, flow: Flow, at: int, arrival: Arrival) -> Pendin
     """None if the record does not match."""
     assert isinstance(trigger.spec, Watcher)
     where, content = arrival
+    if content is None:
+        return PendingFiring(trigger, at, Decision("failed", f"Kafka dropped {where} before the trigger read them"))
     given = FiringInput(about=where, record=content) if len(content) <= MESSAGE_BYTES else None
     try:
         params = params_for(trigger.spec, flow, content)

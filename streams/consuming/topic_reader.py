@@ -57,17 +57,33 @@ class Tail(TopicReader):
 
     async def read(self, offsets: Offsets) -> tuple[list[Arrival], Offsets]:
         """The next records, if any come soon, and the offsets after them. Pass those to the next call."""
-        messages = await self._call(lambda: self._fetch(offsets))
-        arrivals = [
+        return await self._call(lambda: self._read(offsets))
+
+    def _read(self, offsets: Offsets) -> tuple[list[Arrival], Offsets]:
+        messages = self._fetch(offsets)
+        # Past the markers of transactions too, or they would look like lost records once Kafka drops them.
+        places = self._consumer.position([TopicPartition(self._topic, each) for each in self._assigned])
+        after = {each.partition: each.offset for each in places if each.offset >= 0}
+        firsts = after | {each.partition(): each.offset() for each in reversed(messages)}
+        arrivals = list[Arrival]()
+        for partition, first in firsts.items():
+            wanted = offsets.get(partition, first)
+            if first > wanted and (kept := min(first, self._marks(partition)[0])) > wanted:
+                arrivals.append(
+                    Arrival(f"the records at offsets {wanted} to {kept - 1} of partition {partition}", None)
+                )
+        arrivals += [
             Arrival(f"the record at offset {each.offset()} of partition {each.partition()}", each.value())
             for each in messages
             if each.value() is not None
         ]
-        return arrivals, offsets | {each.partition(): each.offset() + 1 for each in messages}
+        return arrivals, offsets | after
+
+    def _marks(self, partition: int) -> tuple[int, int]:
+        return self._consumer.get_watermark_offsets(TopicPartition(self._topic, partition), TIMEOUT_SECONDS)
 
     def _ends(self) -> Offsets:
-        marks, partitions = self._consumer.get_watermark_offsets, partitions_of(self._consumer, self._topic)
-        return {each: marks(TopicPartition(self._topic, each), TIMEOUT_SECONDS)[1] for each in partitions}
+        return {each: self._marks(each)[1] for each in partitions_of(self._consumer, self._topic)}
 
     def _fetch(self, offsets: Offsets) -> list[Any]:
         if time.monotonic() > self._looked + _LOOK_SECONDS:

@@ -257,6 +257,8 @@ NUMBER, TEXT = {"type": "integer", "default": 1}, {"type": "string", "default": 
         pytest.param(schema(size=NUMBER, more=TEXT), {"size": 7}, [], True, id="unchanged"),
         pytest.param(schema(size=NUMBER | {"default": 2}), {"size": 7}, [], True, id="another default"),
         pytest.param(schema(size=TEXT), {"size": "all"}, [("size", "retyped", 7, "all")], True, id="another type"),
+        pytest.param(schema(size=NUMBER | {"type": "number"}), {"size": 7}, [], True, id="a type that takes it"),
+        pytest.param(schema(size=NUMBER | {"type": ["integer", "null"]}), {"size": 7}, [], True, id="a wider type"),
         pytest.param(schema(), {}, [("size", "removed", 7, None)], True, id="removed"),
         pytest.param(
             schema(count=NUMBER),
@@ -283,6 +285,15 @@ async def test_parameters_follow_the_flows_active_version(bench, new, params, ch
     await bench.run("09:00")
     assert await bench.results() == {"09:00": "started" if healthy else "failed"}
     assert [claim.assignment().params for claim in await bench.take()] == [params] * healthy
+
+
+async def test_a_value_comes_back_though_the_default_in_its_place_would_fit_too(bench):
+    first = await bench.register(parameters=schema(size={"type": ["integer", "null"], "default": None}))
+    await bench.put(cron=EACH_MINUTE, params={"size": 7})
+    await bench.register(parameters=schema(size={"type": ["string", "null"], "default": None}))
+    assert (await bench.trigger()).params == {"size": None}
+    await flows.activate(bench.database, PLATFORM, "work", first.version)
+    assert (await bench.trigger()).params == {"size": 7}
 
 
 async def test_parameters_also_follow_a_rollback(bench):

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import asyncpg
 import pytest
-from confluent_kafka import Producer
+from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 from hypothesis import given
 from hypothesis import strategies as st
@@ -126,6 +126,37 @@ async def test_each_matching_record_starts_a_job_and_a_bad_one_is_recorded(own):
     assert [each.result for each in await fired(own, "all", 7)].count("failed") == 1
     bodies = [each["body"] for each in await params_of(own, "log")]
     assert (bodies[0], bodies[3]) == ({"from": "before"}, "<xml/>")
+
+
+async def test_records_that_kafka_dropped_before_they_were_read_are_a_failed_firing(own):
+    """The marker that ends a transaction is no such record."""
+
+    async def cursor_is_past_the_marker():
+        return b'"0":3' in await own.database.fetchval("select cursor from anabranch.triggers where name = 'gappy'")
+
+    await own.client.put_flow("gappy")
+    topic = make_topic(own, "gappy")
+    await own.client.put_trigger("gappy", type="event", flow="gappy", topic=topic)
+    producer = Producer({"bootstrap.servers": own.kafka, "transactional.id": "gappy"})
+    producer.init_transactions()
+
+    def send(*numbers):
+        producer.begin_transaction()
+        for number in numbers:
+            producer.produce(topic, json.dumps({"n": number}))
+        producer.commit_transaction()
+
+    send(0)
+    await until(cursor_is_past_the_marker)
+    await own.client.put_trigger("gappy", type="event", flow="gappy", topic=topic, enabled=False)
+    send(2, 3, 4)
+    admin = AdminClient({"bootstrap.servers": own.kafka})
+    for dropping in admin.delete_records([TopicPartition(topic, 0, 5)]).values():
+        dropping.result()
+    await own.client.put_trigger("gappy", type="event", flow="gappy", topic=topic)
+    await until(lambda: own.database.fetchval("select count(*) = 2 from anabranch.main_jobs where flow = 'gappy'"))
+    failed = [each.detail async for each in own.client.firings("gappy", result="failed")]
+    assert failed == ["Kafka dropped the records at offsets 3 to 4 of partition 0 before the trigger read them"]
 
 
 async def test_records_wait_for_a_disabled_trigger_and_for_a_missing_flow(own):
