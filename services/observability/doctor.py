@@ -23,7 +23,7 @@ from ...streams.cluster import ASK_THE_DOCTOR, Cluster
 from ...streams.payloads.formats import Formats
 from ..console.oidc_client import discover
 from ..secrets import read_secret
-from .logs import hide_secrets
+from .masking import hide_secrets, learn_secrets
 
 _LATE_SECONDS = 60
 _LAG_RECORDS = 10_000
@@ -38,9 +38,10 @@ class Finding(NamedTuple):
 async def report(settings: Settings) -> bool:
     """Prints each finding, and returns whether none was a failure."""
     logging.getLogger("anabranch.kafka").disabled = True
+    learn_secrets(settings)
     healthy = True
     async for subject, (level, text) in Doctor(settings).examine():
-        print(hide_secrets(f"{level:8}{subject}: {text}", settings.secret_values()), flush=True)
+        print(hide_secrets(f"{level:8}{subject}: {text}"), flush=True)
         healthy &= level != "FAILED"
     return healthy
 

@@ -12,6 +12,7 @@ from opentelemetry.trace import format_trace_id, get_current_span
 from ...schemas.jobs.ids import JobId
 from ...schemas.settings import Settings
 from ..worker.execution import log_capture
+from .masking import hide_secrets, learn_secrets
 
 main_job: ContextVar[int | None] = ContextVar("main_job", default=None)
 
@@ -19,8 +20,9 @@ _MILLISECONDS = [f"{number:03}" for number in range(1000)]
 
 
 def set_up_logging(settings: Settings) -> None:
+    learn_secrets(settings)
     handler = logging.StreamHandler()
-    handler.setFormatter((_Json if settings.log_format == "json" else _Text)(settings))
+    handler.setFormatter((_Json if settings.log_format == "json" else _Text)())
     logging.basicConfig(level=settings.log_level, handlers=[handler])
     logging.captureWarnings(True)
     threading.excepthook = _log_failed_thread
@@ -36,27 +38,14 @@ def _log_failed_thread(failure: threading.ExceptHookArgs) -> None:
     logging.getLogger("anabranch").error("thread %s failed", name, exc_info=failure.exc_value)
 
 
-def hide_secrets(text: str, secrets: set[str]) -> str:
-    for secret in sorted(secrets, key=len, reverse=True):
-        text = text.replace(secret, "[secret]")
-    return text
-
-
 @lru_cache(maxsize=2)
 def _second(timestamp: int) -> str:
     return datetime.fromtimestamp(timestamp).isoformat(" ")
 
 
 class _Text(logging.Formatter):
-    def __init__(self, settings: Settings) -> None:
-        super().__init__()
-        self._secrets = settings.secret_values()
-
     def format(self, record: logging.LogRecord) -> str:
-        text = log_capture.record_text(record)
-        for secret in self._secrets:
-            if secret in text:
-                text = hide_secrets(text, self._secrets)
+        text = hide_secrets(log_capture.record_text(record))
         time = f"{_second(int(record.created))},{_MILLISECONDS[int(record.msecs)]}"
         return f"{time} {record.levelname} {record.name}: {text}"
 
@@ -65,9 +54,9 @@ class _Json(_Text):
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         entry = {"time": time, "level": record.levelname, "logger": record.name}
-        entry["message"] = hide_secrets(record.getMessage(), self._secrets)
+        entry["message"] = hide_secrets(record.getMessage())
         if record.exc_info:
-            entry["exception"] = hide_secrets(self.formatException(record.exc_info), self._secrets)
+            entry["exception"] = hide_secrets(self.formatException(record.exc_info))
         if job := _current_job():
             entry |= {"job_id": str(job), "root_id": str(JobId(job.root))}
         if (span := get_current_span().get_span_context()).is_valid:

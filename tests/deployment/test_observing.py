@@ -177,7 +177,9 @@ async def test_one_trace_and_json_logs_follow_a_job_and_hold_no_secret(release):
     assert [span.status.message for span in spans if span.name == "receiver store"] == ["PermanentError"]
 
     text = "".join(pod.log.read_text() for pod in release.pods.values())
-    assert not [secret for secret in SECRETS if secret in text + str(spans)]
+    stored = f"{failed!r} {await release.client.execution_log(failed.id)!r}"
+    assert "[secret]" in stored
+    assert not [secret for secret in SECRETS if secret in text + str(spans) + stored]
     lines = [entry for entry in map(json.loads, text.splitlines()) if entry.get("root_id") == root]
     assert [(entry["job_id"], entry["trace_id"], entry["level"]) for entry in lines] == [
         (root, trace, "INFO"),

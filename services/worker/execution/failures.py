@@ -10,6 +10,7 @@ from ....schemas.backoff import seconds_to_wait
 from ....schemas.errors import PermanentError, Skip, Unavailable
 from ....schemas.limits import ERROR_CHARACTERS
 from ....schemas.values.encoding import clip, format_error, members, text_of
+from ...observability.masking import hide_secrets
 from .thread_pool import Stopped
 
 _KEPT_STACKS = 500
@@ -48,13 +49,15 @@ def retry_after(error: BaseException) -> float | None:
 def describe_failure(error: BaseException) -> dict[str, Any]:
     """The `error` and `metadata` of a job whose handler raised."""
     if isinstance(error, Skip):
-        return {"metadata": {"skipped": text}} if (text := text_of(error)) else {}
-    if isinstance(error, PermanentError | Stopped | Unavailable):
+        return {"metadata": {"skipped": hide_secrets(text)}} if (text := text_of(error)) else {}
+    if isinstance(error, Stopped):
         return {"error": text_of(error) or format_error(error)}
+    if isinstance(error, PermanentError | Unavailable):
+        return {"error": hide_secrets(text_of(error) or format_error(error))}
+    failure: dict[str, Any] = {"error": hide_secrets(format_error(error))}
     with suppress(BaseException):
-        trace = _format_trace(error)[-ERROR_CHARACTERS:]
-        return {"error": format_error(error), "metadata": {"traceback": clip(trace)}}
-    return {"error": format_error(error)}
+        failure["metadata"] = {"traceback": clip(hide_secrets(_format_trace(error))[-ERROR_CHARACTERS:])}
+    return failure
 
 
 def _format_trace(error: BaseException) -> str:

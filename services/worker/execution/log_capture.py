@@ -12,6 +12,7 @@ from ....schemas.limits import ERROR_CHARACTERS, LOG_LINES
 from ....schemas.values.encoding import clip, format_error
 from ....sdk.background import watch_tasks
 from ....sdk.handlers.unfinished import watch_dropped_coroutines
+from ...observability.masking import hide_secrets
 
 Keep = Callable[[Any, int, str, str], None]
 """Takes the subject, the line's number, its level and its text. It may be called from any thread."""
@@ -31,7 +32,7 @@ class Capture:
         number, subject = self._lines, self.subject
         self._lines += 1
         if subject is not None and number < LOG_LINES:
-            self._keep(subject, number, level, clip(text))
+            self._keep(subject, number, level, clip(hide_secrets(text)))
         elif subject is not None and number == LOG_LINES:
             self._keep(subject, number, "WARNING", f"only the first {LOG_LINES:,} lines of an attempt are kept")
 

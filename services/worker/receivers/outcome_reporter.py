@@ -20,6 +20,7 @@ from ....store.kafka.rejected import reject
 from ....streams.background.supervisor import retry_forever
 from ....streams.consuming.offset_window import Window
 from ....streams.event_writer import EncodedEvent
+from ...observability.masking import hide_secrets
 from ..execution.executor import Listener
 from ..execution.failures import describe_failure
 from ..execution.thread_pool import Stopped
@@ -109,7 +110,7 @@ class Outcomes(Listener[Delivery]):
         if isinstance(error, Overtaken) and task.id.source == REPLAY_SOURCE and not task.is_forced:
             status, error = "skipped", Skip(OVERTAKEN)
         if status == "skipped":
-            reason = text_of(error)
+            reason = hide_secrets(text_of(error))
             if self._packed(task, status, encode(reason) if reason else None, started, ended):
                 return None
         detail = describe_failure(error)
