@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from ...schemas.pipelines.models import StepSpec
+from ...schemas.values.encoding import SECOND
 from ..database import Row
 from ..sql import array_text
 from .locked_pipeline import BY_NUMBER, IN_LINE, LockedPipeline
@@ -30,6 +31,8 @@ _MOVE = """
     union all
     select key, min(place), max(place), bool_or(alone), null from moved where shared group by key
 """
+# Its tree has all that the batch will publish, and must not be aborted if the lease is lost.
+_EXTEND = "update anabranch.batch_leases set stop_by = $3, tree = null where (pipeline, lease) = ($1, $2)"
 _COUNT_ERRORS = f"""
     update anabranch.tasks as task set errors = new.errors, deaths = 0, changed = $4
     from unnest($2::text::bigint[], $3::text::integer[]) as new (number, errors) {BY_NUMBER}
@@ -55,6 +58,13 @@ class TaskOutcome(NamedTuple):
     """The attempts at the task that this lease had before."""
 
 
+class Kept(NamedTuple):
+    """A batch has run out of time, but a handler runs on. Its key's tasks stay in the lease, and the others go back."""
+
+    numbers: list[int]
+    seconds: float
+
+
 class BatchProgress(NamedTuple):
     pipeline: int
     lease: int
@@ -64,6 +74,7 @@ class BatchProgress(NamedTuple):
     """The batch has ended, and its other tasks go back."""
     following: str | None
     """The next step as the worker knows it, in case its own is gone."""
+    kept: Kept | None = None
 
 
 class _TaskMove(NamedTuple):
@@ -95,6 +106,11 @@ async def save(locked: LockedPipeline, reports: Sequence[BatchProgress]) -> None
         lease = locked.leases[report.lease]
         left = dict.fromkeys(lease["numbers"])
         errors |= _sort_outcomes(locked, lease, report, left, entry, moves)
+        if report.kept and not report.over:
+            stay = [number for number in report.kept.numbers if number in left]
+            moves[lease["step"], _TaskMove(lease["step"])] += [number for number in left if number not in stay]
+            left, until = dict.fromkeys(stay), locked.now + int(report.kept.seconds * SECOND)
+            await locked.connection.execute(_EXTEND, locked.id, report.lease, until)
         if left and not report.over:
             query = "update anabranch.batch_leases set numbers = $3 where (pipeline, lease) = ($1, $2)"
             await locked.connection.execute(query, locked.id, report.lease, list(left))

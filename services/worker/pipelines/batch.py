@@ -6,9 +6,9 @@ import inspect
 import logging
 import threading
 from collections import deque
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from time import monotonic_ns
-from typing import Any
+from typing import Any, Literal
 
 from ....schemas.errors import PermanentError
 from ....schemas.pipelines.models import check_params_size
@@ -19,7 +19,7 @@ from ....sdk.handlers.unfinished import finish, is_unfinished
 from ....sdk.pipelines.definition import StepDefinition, Task
 from ....store.pipelines.batch_leases import GRACE_SECONDS, Claimed
 from ....store.pipelines.task_claims import ClaimedTask
-from ....store.pipelines.task_outcomes import TaskOutcome
+from ....store.pipelines.task_outcomes import Kept, TaskOutcome
 from ..execution import log_capture
 from ..execution.failures import classify, describe_failure, is_teardown, ungroup
 from ..execution.isolation import isolated
@@ -29,6 +29,7 @@ from .quick_retries import QuickRetries
 log = logging.getLogger("anabranch")
 
 _CLEANUP_SECONDS = 1
+_LEAST_HOLD_SECONDS = 60
 
 _leftovers = Leftovers("pipeline steps", SPARE_THREADS)
 
@@ -57,6 +58,12 @@ class Batch:
         self._began = self.ran = 0
         self._first: ClaimedTask | None = None
         """Its first task, for as long as that is running."""
+        self._current: ClaimedTask | None = None
+        self._work: asyncio.Future[None] | None = None
+        """Done once its handler runs no longer."""
+        self.outlasting: ClaimedTask | None = None
+        """A task with a key whose handler runs on after the batch's time."""
+        self._kept: Kept | None = None
         self._deciding = threading.Lock()
         """Its handler's thread and its time limit may both give a task an outcome, and only one must."""
 
@@ -67,13 +74,13 @@ class Batch:
 
     def take_outcomes(self) -> list[TaskOutcome]:
         """Those to save now."""
-        if self._retries.pending and not self.over:
+        if self._retries.pending and not (self.over or self._kept):
             return []
         return [self.to_save.popleft() for _ in range(len(self.to_save))]
 
     async def run(self) -> None:
         """Cancelling it stops it. A plain handler's thread cannot be stopped, and is left to end by itself."""
-        work = asyncio.create_task(self._run_passes())
+        work = self._work = asyncio.create_task(self._run_passes())
         try:
             await asyncio.shield(work)
         except asyncio.CancelledError:
@@ -84,9 +91,35 @@ class Batch:
     def overran(self) -> None:
         """A task that had all the batch's time to itself is at fault."""
         with self._deciding:
-            if task := self._first:
-                error = f"it ran past the step's `max_run_time` of {self.claimed.step.max_run_time:g} s"
-                self.ended.append(self._outcome(task, "failed", None, {"error": error}))
+            if self._current and self._current.key is not None:
+                self.outlasting = self._current
+            elif self._first:
+                self.ended.append(self._too_long(self._first, "failed"))
+
+    async def hold_key(self, task: ClaimedTask, save: Callable[[], None]) -> None:
+        """Keeps the key of the `outlasting` task, whose late write could otherwise land on a later task's.
+
+        If its handler does not return in as long again, the task is `error`, so that somebody gets to know.
+        """
+        assert self._work
+        seconds = max(self.claimed.step.max_run_time, _LEAST_HOLD_SECONDS)
+        numbers = [each.number for each in self.claimed.tasks if each.key == task.key]
+        self._kept = Kept(numbers, seconds + GRACE_SECONDS)
+        save()
+        if not (await asyncio.wait([self._work], timeout=seconds))[0]:
+            advice = ", and its handler has not returned: restart its worker before you retry it"
+            self.to_save.append(self._too_long(task, "refused", advice))
+        elif self._first:
+            self.to_save.append(self._too_long(task, "failed"))
+
+    def take_kept(self) -> Kept | None:
+        """Call it after `take_outcomes`."""
+        kept, self._kept = self._kept, None
+        return kept
+
+    def _too_long(self, task: ClaimedTask, status: Literal["failed", "refused"], more: str = "") -> TaskOutcome:
+        error = f"it ran past the step's `max_run_time` of {self.claimed.step.max_run_time:g} s{more}"
+        return self._outcome(task, status, None, {"error": error})
 
     async def _run_passes(self) -> None:
         """To its handler each pass is a new batch, so no retry meets the cache that its task failed with."""
@@ -139,6 +172,7 @@ class Batch:
             await asyncio.shield(ended)
         except asyncio.CancelledError:
             _leftovers.add(ended)
+            self._work = ended
             raise
 
     def _runnable(self) -> Iterator[ClaimedTask]:
@@ -150,7 +184,7 @@ class Batch:
                 self._failed_keys[task.key].append(task)
             else:
                 self._messages, self._began, self._first = [], now, None if self.ran else task
-                self._captured = log_capture.Capture(_keep, self._messages)
+                self._current, self._captured = task, log_capture.Capture(_keep, self._messages)
                 log_capture.current.set(self._captured)
                 yield task
                 self.ran += 1
@@ -169,6 +203,7 @@ class Batch:
         self._captured.close()
         outcome = self._judge(task, result, error)
         with self._deciding:
+            self._current = None
             if not self.stopped:
                 self.ended.append(outcome)
                 self._first = None
@@ -184,7 +219,7 @@ class Batch:
         error = ungroup(error)
         status, failure = classify(error), describe_failure(error)
         detail = {
-            "error": failure.get("error", text_of(error) or None),
+            "error": failure.get("error") or failure.get("metadata", {}).get("skipped"),
             "traceback": failure.get("metadata", {}).get("traceback"),
         }
         line = [task]

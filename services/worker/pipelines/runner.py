@@ -81,10 +81,11 @@ class PipelineRunner:
         reports: list[BatchProgress] = []
         for lease, batch in self._batches.items():
             step, over = batch.claimed.step, batch.over
-            if (ended := batch.take_outcomes()) or over:
+            ended, kept = batch.take_outcomes(), batch.take_kept()
+            if ended or over or kept:
                 following = self._following[step.name]
-                reports.append(BatchProgress(batch.claimed.pipeline, lease, step.name, ended, over, following))
-            if not over and step.name in busy:
+                reports.append(BatchProgress(batch.claimed.pipeline, lease, step.name, ended, over, following, kept))
+            if not (over or batch.outlasting) and step.name in busy:
                 busy[step.name] += 1
         if not reports:
             free = {step: self._previous[step] for step, count in busy.items() if count < self._threads[step]}
@@ -124,6 +125,8 @@ class PipelineRunner:
                     batch.overran()
                 if step.channel and monotonic_ns() < batch.leased_until:
                     batch.to_save += await publish(self._publisher, self._definition, batch, step.channel)
+            if batch.outlasting:
+                await batch.hold_key(batch.outlasting, self.listener.wake)
         except (asyncio.CancelledError, TimeoutError):
             pass  # What Kafka has not acknowledged goes back.
         except Exception:

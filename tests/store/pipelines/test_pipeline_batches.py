@@ -32,8 +32,8 @@ class Bench:
         spec = PipelineSpec(steps=[StepSpec(name=step, **{"backoff": 0} | options) for step in steps])
         await pipelines.declare(self.database, "p", spec)
 
-    async def register(self, *ids, replace=False):
-        tasks = [task_registration.NewTask(each, "key", b"1") for each in ids]
+    async def register(self, *ids, replace=False, key="key"):
+        tasks = [task_registration.NewTask(each, key, b"1") for each in ids]
         await task_registration.register(self.database, PLATFORM, "p", tasks, replace=replace, since=None, key=None)
 
     async def claim(self, steps="abc"):
@@ -245,7 +245,7 @@ async def overrun(bench, handler, seconds=0.1):
     pipeline = App().pipeline("p")
     pipeline.step(max_run_time=seconds, max_errors=1)(handler)
     await pipelines.declare(bench.database, "p", pipeline.spec)
-    await bench.register("1")
+    await bench.register("1", key=None)
     runner = PipelineRunner(pipeline, "w", Publisher(bench.database))
     await runner._cycle()
     [batch] = runner._batches.values()
