@@ -27,11 +27,13 @@ _HAVE_MENDS = f"""
     select new.* from {unnest(KEYS["receiver"])}, {lateral_lookup("mended_payloads", KEYS["receiver"], "true")}
 """
 _LOCK = "select pg_advisory_xact_lock{}(hashtext('anabranch.mends'), hashtext($1))"
+_MENDED_AT = "select distinct position from anabranch.mended_payloads where receiver = $1 and position = any($2)"
 _MENDS = f"""
-    select position, content, value, version from unnest($2::bigint[]) as first, lateral (
-        select * from anabranch.mended_payloads
-        where receiver = $1 and position between first and first | $3 and seen >= $4 offset 0
-    ) as new, {lateral_lookup("messages", _MESSAGE, "content")} order by version
+    select position, seen, content, value, version from unnest($2::bigint[]) as first, lateral (
+        select * from anabranch.mended_payloads where receiver = $1 and position between first and first | $3 offset 0
+    ) as new, {lateral_lookup("messages", _MESSAGE, "content")}
+    where not exists (select from anabranch.sources where (root, source) = (new.root, new.source) and channel <> $4)
+    order by version
 """
 _MEND = """
     with original as (insert into anabranch.messages values ($1, $2, $4, $5) on conflict do nothing)
@@ -56,8 +58,8 @@ class Mend(NamedTuple):
     version: int
 
 
-Mends = dict[int | None, dict[tuple[bytes | None, bytes | None], Mend]]
-"""By the message's position, and then by its `identity`, since a receiver may change its channel."""
+Mends = dict[int | None, dict[tuple[bool, bytes | None, bytes | None], Mend]]
+"""By the message's position, and then by its `identity`."""
 
 
 class Redelivery(NamedTuple):
@@ -71,8 +73,9 @@ class Redelivery(NamedTuple):
     """Of a `mended` that may have been made for another subjob of the message."""
 
 
-def identity(original: Content) -> tuple[bytes | None, bytes | None]:
-    return original.key, original.value
+def identity(original: Content, *, is_of_present_topic: bool = True) -> tuple[bool, bytes | None, bytes | None]:
+    """What tells apart the messages that a channel has had at one position, since its topic may be recreated."""
+    return is_of_present_topic, original.key, original.value
 
 
 async def lock_mends(connection: Connection, receiver: str, *, to_change: bool) -> None:
@@ -96,15 +99,7 @@ async def read_mended(database: Database, leaves: Collection[JobId], most_bytes:
 async def read_mends_from(database: Database, channel: str, receiver: str, firsts: Collection[int]) -> Mends:
     """The latest mends of the receiver's messages from these positions on, each to the end of its partition."""
     since = await channel_recreated(database, channel) or 0
-    return await _read_mends(database, receiver, since, firsts, _LAST_OFFSET)
-
-
-async def read_mends_at(database: Database, channel: str, leaves: Sequence[Leaf]) -> Mends:
-    """The latest mends at the positions of these subjobs of one receiver."""
-    if not (positions := {leaf.position for leaf in leaves if leaf.position is not None}):
-        return {}
-    since = await channel_recreated(database, channel) or 0
-    return await _read_mends(database, leaves[0].id.receiver, since, positions, 0)
+    return await _read_mends(database, channel, receiver, since, firsts, _LAST_OFFSET)
 
 
 async def with_latest_mends(
@@ -117,15 +112,19 @@ async def with_latest_mends(
     if not (positions := {each.position for each in messages if each.position is not None}):
         return list(messages)
     since = await channel_recreated(database, channel) or 0
-    mends = await _read_mends(database, messages[0].leaf.id.receiver, since, positions, 0)
+    mends = await _read_mends(database, channel, messages[0].leaf.id.receiver, since, positions, 0)
 
     def latest(message: Redelivery) -> Redelivery:
-        mend = mends.get(message.position, {}).get(identity(message.content))
-        return (
-            message._replace(mended=mend.value, version=mend.version) if mend and _seen(message) >= since else message
+        mend = mends.get(message.position, {}).get(
+            identity(message.content, is_of_present_topic=_seen(message) >= since)
         )
+        return message._replace(mended=mend.value, version=mend.version) if mend else message
 
     return list(map(latest, messages))
+
+
+async def find_mended_positions(database: Database, receiver: str, positions: Collection[int]) -> set[int]:
+    return {row[0] for row in await database.fetch(_MENDED_AT, receiver, list(positions))}
 
 
 async def store_mend(connection: Connection, message: Redelivery) -> None:
@@ -151,12 +150,13 @@ def _seen(message: Redelivery) -> int:
 
 
 async def _read_mends(
-    database: Database | Connection, receiver: str, since: int, firsts: Collection[int], last: int
+    database: Database | Connection, channel: str, receiver: str, since: int, firsts: Collection[int], last: int
 ) -> Mends:
     """Positions from before `since` are of another topic. `last` is the last offset to read, or 0 for only `firsts`."""
     mends: Mends = {}
-    for place, stored, value, version in await database.fetch(_MENDS, receiver, list(firsts), last, since):
-        mends.setdefault(place, {})[identity(Content.model_validate_json(stored))] = Mend(value, version)
+    for place, seen, stored, value, version in await database.fetch(_MENDS, receiver, list(firsts), last, channel):
+        message = identity(Content.model_validate_json(stored), is_of_present_topic=(seen or 0) >= since)
+        mends.setdefault(place, {})[message] = Mend(value, version)
     return mends
 
 

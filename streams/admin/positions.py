@@ -62,6 +62,12 @@ class Positions:
         self._stable_client.consume(1000, 0)
         return self._offsets(self._stable_client, topics, OFFSET_END)
 
+    def has_records_since(self, topics: Iterable[str], milliseconds: int) -> bool:
+        places = self._places(topics, max(milliseconds, 0))
+        with self._cluster.asking():
+            found = offsets_by_partition(self._client.offsets_for_times(places, self._seconds)) if places else {}
+        return max(found.values(), default=-1) >= 0
+
     def has_reached(self, offsets: Offsets, ends: Offsets) -> bool:
         """Whether a reader at these offsets has nothing left before the ends, now or once a transaction commits."""
         spans = {at: (offsets.get(at, 0), end) for at, end in ends.items() if offsets.get(at, 0) < end}

@@ -62,6 +62,11 @@ class ReadProgress:
         await self._note_resets(receiver, _moved_from_workers(found))
         return await asyncio.to_thread(self._positions.has_reached, _offsets(found), mark)
 
+    async def has_retries_since(self, receiver: Registration, milliseconds: int) -> bool:
+        """It needs no PostgreSQL."""
+        topics = self._cluster.starts(receiver).keys() - {self._cluster.topic_of(receiver)}
+        return await asyncio.to_thread(self._positions.has_records_since, topics, milliseconds)
+
     async def rollup_offsets(self) -> Offsets:
         offsets = await apply_events.read_offsets(self._database, self._events)
         return {(self._events, partition): offset for partition, offset in offsets.items()}

@@ -9,6 +9,8 @@ from support.kafka import KafkaTeam
 from support.repeats import repeating_system, statuses
 from support.system import until
 
+from anabranch.store.kafka.topics import channel_recreated
+
 
 @pytest.fixture
 async def own(servers, tmp_path):
@@ -99,6 +101,41 @@ async def test_a_repeat_from_the_channel_does_not_undo_a_mended_payload(own):
     assert payloads(own, job) in ([0, 1], [0, 1, 1])
 
 
+@pytest.mark.parametrize("mended", [False, True])
+async def test_a_worker_that_cannot_read_the_mends_waits_only_if_there_were_retries(own, mended):
+    job, subjob = await refused_and_not_committed(own)
+    if mended:
+        await own.client.retry(subjob.id, data=1)
+        await own.start(erp="repeating_erp")
+        await all_folded(own, 1)
+        await own.stop("erp")
+        KafkaTeam(own).uncommit("erp", "bulk")
+    before = len(payloads(own, job))
+    waits = "select count(*) from pg_locks where relation = 'anabranch.mended_payloads'::regclass and not granted"
+    async with own.database.transaction() as connection:
+        await connection.execute("lock table anabranch.mended_payloads")
+        await own.start(erp="repeating_erp")
+        if mended:
+            await until(lambda: "could not read its mended" in (own.folder / "erp.log").read_text())
+            await until(lambda: own.database.fetchval(waits))
+        else:
+            await until(lambda: len(payloads(own, job)) > before)
+    await until(lambda: KafkaTeam(own).committed("erp", "bulk") == 1)
+    assert payloads(own, job)[before:] == [int(mended)]
+
+
+async def test_a_second_copy_of_a_replay_without_a_key_has_the_mended_payload(own):
+    job = await own.run("bulk", count=1, keys=0)
+    replay = await own.client.replay("erp", job_id=job.id)
+    await own.job_when(replay.id, lambda job: job.status == "done")
+    [record], [subjob] = own.read("retry.erp"), await own.jobs(root_id=job.id, kind="receiver")
+    await own.client.retry(subjob.id, data=7)
+    await all_folded(own, 2)
+    own.produce("retry.erp", record.value(), headers=record.headers())
+    await all_folded(own, 3)
+    assert payloads(own, replay) == [0, 7]
+
+
 async def test_match_judges_a_repeat_from_the_channel_by_its_mended_payload(own):
     await own.stop("erp")
     await own.start(erp="matching_erp")
@@ -186,7 +223,7 @@ async def test_a_replay_whose_forwarded_message_failed_is_not_repeated_over_a_me
     await own.client.retry(subjob.id, data=7)
     await own.job_when(job.id, lambda job: job.status == "done")
     await deliver_the_retries_again(own, 2, "forwarding_erp")
-    assert (payloads(own, replay), (await own.client.job(replay.id)).status) == ([0], "error")
+    assert payloads(own, replay) == [0, 7]
 
 
 async def test_an_identical_message_of_a_recreated_topic_does_not_get_a_mended_payload(own):
@@ -203,6 +240,23 @@ async def test_an_identical_message_of_a_recreated_topic_does_not_get_a_mended_p
     await own.job_when(again.id, lambda job: job.status == "done")
     assert await own.database.fetchval("select count(distinct position) from anabranch.receiver_jobs") == 1
     assert payloads(own, again) == [0, 0]
+
+
+async def test_the_subjobs_of_a_message_share_its_mend_after_its_topic_is_recreated(own):
+    own.open_gate("refusing")
+    job = await own.run("bulk", count=1, keys=0)
+    replay = await own.client.replay("erp", job_id=job.id)
+    await own.job_when(replay.id, lambda job: job.status == "error")
+    [subjob] = await own.jobs(root_id=replay.id, kind="receiver")
+    await own.client.retry(subjob.id, data=7)
+    await own.job_when(replay.id, lambda job: job.status == "done")
+    await own.stop("erp")
+    await KafkaTeam(own).recreate("data.bulk")
+    await own.start(erp="repeating_erp")
+    await until(lambda: channel_recreated(own.database, "bulk"))
+    await own.client.retry(job.id)
+    await own.job_when(job.id, lambda job: job.status == "done")
+    assert payloads(own, job) == [0, 7]
 
 
 async def test_a_failed_retry_stays_resolved_when_it_is_delivered_again(own):

@@ -1,51 +1,105 @@
-"""Gives a message that comes from its channel the payload that an operator has put in its place meanwhile."""
+"""Gives each delivery the payload that an operator has last put in place of its message's."""
 
 import asyncio
 import logging
+import sys
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 from ....schemas.errors import UnreachableError
-from ....schemas.jobs.ids import JobId
 from ....schemas.kafka.records import position
 from ....schemas.values.encoding import format_error
-from ....store.database import Database
-from ....store.kafka.stored_messages import Mends, identity, read_mends_from
+from ....store.jobs.job_reads import read_rows
+from ....store.jobs.job_rows import read_leaf
+from ....store.kafka import stored_messages
+from ....store.kafka.stored_messages import Mends, Redelivery, identity
+from ....store.registry.receivers import Registration
+from ....streams.background.supervisor import retry_forever
 from ....streams.consuming.group_consumer import Windows
+from ..publisher import KafkaPublisher
 from .delivery import Delivery
 
 log = logging.getLogger("anabranch")
 
 _PATIENCE_SECONDS = 2
+_SKEW_MILLISECONDS = 3_600_000
+"""By so much a producer's clock may be ahead of the relay's."""
 
 
 class MendedPayloads:
-    """A repeat after a crash may run after the mended retry, and must not undo it."""
+    """A repeat after a crash may run after the mended retry, and must not undo it.
 
-    def __init__(self, database: Database, channel: str, receiver: str, topic: str) -> None:
-        self._database, self._channel, self._receiver, self._topic = database, channel, receiver, topic
+    Receivers work on without PostgreSQL. They wait for it only with a retry, or a message that may have had one.
+    """
+
+    def __init__(self, publisher: KafkaPublisher, receiver: Registration) -> None:
+        self._publisher, self._database, self._receiver = publisher, publisher.database, receiver
+        self._topic = publisher.cluster.topic_of(receiver)
         self._mends: Mends = {}
-        """Of the messages that are not committed."""
-        self._of_retries: dict[JobId, bytes | None] = {}
-        """The payloads of the retries that came while PostgreSQL was away."""
+        """Of the channel's messages that are not committed."""
+        self._unmended_from: float | None = None
+        """None while `_mends` is whole. Otherwise, messages with this timestamp or a later one need none of it."""
         self.any = False
         """False means that `apply` would change nothing."""
 
-    async def refresh(self, windows: Windows, retries: list[Delivery]) -> None:
-        """Call it as an assignment begins, and whenever retries come."""
-        firsts = [position(at[1], each.checkpoint()[0]) for at, each in windows.items() if at[0] == self._topic]
+    async def begin(self, windows: Windows) -> None:
+        """Call it as an assignment begins."""
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
-                self._mends = await read_mends_from(self._database, self._channel, self._receiver, firsts)
-            self._of_retries = {}
-        except (UnreachableError, TimeoutError) as error:  # Receivers work on without PostgreSQL.
-            log.warning("%s could not read its mended payloads: %s", self._receiver, format_error(error))
-            self._of_retries |= {each.id: each.value for each in retries}
-        self.any = bool(self._mends or self._of_retries)
+                await self._refresh(windows)
+        except (UnreachableError, TimeoutError) as error:
+            log.warning("%s could not read its mended payloads: %s", self._receiver.name, format_error(error))
+            self._unmended_from = float("inf")
+
+    async def prepare_for(self, records: Sequence[Any], windows: Windows) -> None:
+        """Call it with all that is fetched."""
+        if self._unmended_from is None or not records:
+            return
+        if (oldest := min(each.timestamp()[1] for each in records)) < self._unmended_from:
+            ask = partial(self._publisher.progress.has_retries_since, self._receiver, oldest - _SKEW_MILLISECONDS)
+            if await retry_forever("looking for retries", ask):
+                await retry_forever("reading mended payloads", partial(self._refresh, windows))
+            else:
+                self._unmended_from = oldest
+
+    async def admit(self, retries: list[Delivery], windows: Windows) -> None:
+        """A retry may come a second time, or stand in line ahead of a mend that will not run again."""
+        await retry_forever("reading mended payloads", partial(self._refresh, windows))
+        await retry_forever("reading mended payloads", partial(self._mend_retries, retries))
 
     def apply(self, deliveries: list[Delivery]) -> None:
+        """Mends those that come from the channel."""
         for each in deliveries if self.any else ():
-            if each.urgency:
-                continue
-            if self._of_retries and each.id in self._of_retries:
-                each.mend(self._of_retries[each.id])
-            elif (mends := self._mends.get(each.position)) and (mend := mends.get(identity(each.content))):
+            if (
+                not each.urgency
+                and (mends := self._mends.get(each.position))
+                and (mend := mends.get(identity(each.content)))
+            ):
                 each.mend(mend.value)
+
+    async def _refresh(self, windows: Windows) -> None:
+        firsts = [position(at[1], each.checkpoint()[0]) for at, each in windows.items() if at[0] == self._topic]
+        known = self._receiver
+        self._mends = await stored_messages.read_mends_from(self._database, known.channel, known.name, firsts)
+        self._unmended_from, self.any = None, bool(self._mends)
+
+    async def _mend_retries(self, retries: list[Delivery]) -> None:
+        database, positions = self._database, [each.first_position for each in retries]
+        mended = await stored_messages.find_mended_positions(database, self._receiver.name, positions)
+        if not (retries := [each for each, place in zip(retries, positions, strict=True) if place in mended]):
+            return
+        leaves = {
+            leaf.id: leaf
+            for leaf in map(read_leaf, await read_rows(database, "receiver", {each.id for each in retries}))
+        }
+        # A retry's own record has the original only if no mend was known when it was sent.
+        originals = await stored_messages.read_copies(database, leaves, sys.maxsize)
+        retries = [each for each in retries if each.id in leaves]
+        messages = [
+            Redelivery(leaves[each.id], originals.get(each.id, each.content), each.first_position) for each in retries
+        ]
+        latest = await stored_messages.with_latest_mends(database, self._receiver.channel, messages)
+        for retry, message in zip(retries, latest, strict=True):
+            if message.mended is not None:
+                retry.mend(message.mended)

@@ -18,7 +18,7 @@ from ....schemas.kafka.records import POSITION
 from ....store.jobs.job_reads import read_rows
 from ....store.jobs.job_rows import read_leaf
 from ....store.jobs.later_messages import judge_overtaking
-from ....store.kafka.stored_messages import find_mended, read_mends_at
+from ....store.kafka.stored_messages import find_mended
 from ....streams.background.supervisor import retry_forever
 from ..execution.thread_pool import Stopped
 from ..publisher import KafkaPublisher
@@ -131,19 +131,14 @@ class RetryGuard:
         guarded = [each for each in retries if each not in unguarded]
         judged = [leaves[each.id] for each in guarded if each.id in leaves]
         overtaken = await judge_overtaking(database, channel, retries[0].route.receiver, judged, queued_too=False)
-        ended = [leaf for leaf in judged if leaf.outcome.status in FINAL]
-        mended = await find_mended(database, [leaf.id for leaf in ended])
-        mends = await read_mends_at(database, channel, ended)
+        mended = await find_mended(database, [leaf.id for leaf in judged if leaf.outcome.status in FINAL])
         verdicts: dict[Delivery, Stopped] = {}
         for retry in guarded:
             leaf = leaves.get(retry.id)
             if leaf is None:
                 verdicts[retry] = NothingToReport("it is deleted")
             elif _is_handled(retry, leaf, is_mended=leaf.id in mended) and (
-                _can_take_later_run(leaf)
-                or leaf.id in overtaken.sure
-                or leaf.id in overtaken.doubtful
-                or any(mend.value != retry.value for mend in mends.get(leaf.position, {}).values())
+                _can_take_later_run(leaf) or leaf.id in overtaken.sure or leaf.id in overtaken.doubtful
             ):
                 verdicts[retry] = AlreadyHandled(leaf)
             elif leaf.id in overtaken.sure:

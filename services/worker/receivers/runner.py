@@ -58,7 +58,7 @@ class ReceiverRunner:
         self._aborts = aborts
         self._outcomes = Outcomes(publisher, aborts, lambda: self._consumer.notice_settled(), self._is_saturated)
         self._executor: Executor[Delivery] | None = None
-        self._mended = MendedPayloads(publisher.database, registration.channel, self._name, self._channel_topic)
+        self._mended = MendedPayloads(publisher, registration)
         grant = partial(receivers.grant, publisher.database, self._name)
         self.throttle = Throttle(lambda seconds: retry_forever("booking under the rate limit", partial(grant, seconds)))
 
@@ -84,11 +84,13 @@ class ReceiverRunner:
         return self._executor is not None and self._executor.saturated
 
     async def _deliver(self, records: list[Any], windows: Windows, run: int) -> None:
-        if is_first := self._executor is None:  # Of an assignment.
+        if self._executor is None:  # Of an assignment.
             with contextlib.suppress(UnreachableError, TimeoutError):  # Receivers work on without PostgreSQL.
                 async with asyncio.timeout(_ASK_SECONDS):  # `wait_for` can swallow the cancellation that stops us.
                     await self._publisher.clock.outrank_others(self._publisher.database)
                     await self._aborts.refresh(self._publisher.database)
+            await self._mended.begin(windows)
+        await self._mended.prepare_for(records, windows)
         deliveries = await self._read(records, windows, max(run, self._publisher.clock.least_run))
         if self._registration.key_format != "text" or self._registration.format == "registry":
             await retry_forever("asking the schema registry", partial(self._read_formats, deliveries))
@@ -99,8 +101,8 @@ class ReceiverRunner:
             self._readings = ReadingReports(self._publisher, self.throttle, self._channel_topic, self._consumer.end_of)
         self._readings.admit(deliveries, windows)
         self._retries.admit(retries := [each for each in deliveries if each.urgency])
-        if retries or is_first:
-            await self._mended.refresh(windows, retries)
+        if retries:
+            await self._mended.admit(retries, windows)
         self._mended.apply(deliveries)  # Before `match` reads them.
         if (spec := self._registration.spec).match and self._registration.format == "registry":
             read = await decoded_reader(self._publisher.formats, "registry", deliveries)

@@ -46,6 +46,14 @@ async def test_what_is_queued_behind_a_mend_has_its_payload(database, sender):
     assert [Content.model_validate_json(row[0]).value for row in queued] == [b"0", b"1", b"1"]
 
 
+async def test_a_mend_is_not_for_an_identical_message_of_the_receivers_next_channel(database):
+    line = await Line().begin(database)
+    await line.report({"type": "source.opened", "channel": "c"}, line.ran(0, 1, "error"))
+    [first] = await messages(database)
+    await retries.redeliver(database, "c", [first._replace(mended=b"1")], "an operator", mend=True)
+    assert [bool(await read_mends_from(database, channel, "crm", [0])) for channel in ("c", "next")] == [True, False]
+
+
 async def test_a_mend_that_was_stored_without_a_position_gets_that_of_its_subjob(postgres, monkeypatch, tmp_path):
     for file in files(migrations).iterdir():
         if file.name.endswith(".sql") and file.name < "0044":
@@ -62,4 +70,4 @@ async def test_a_mend_that_was_stored_without_a_position_gets_that_of_its_subjob
         await database.fetch("insert into anabranch.messages values (1, 2, 3, $1)", ORIGINAL.model_dump_json().encode())
         await database.fetch("insert into anabranch.mended_payloads values (1, 2, 'crm', 3, '1')")
         await migrate.migrate(database)
-        assert await read_mends_from(database, "c", "crm", [0]) == {40: {(b"k", b"0"): (b"1", 0)}}
+        assert await read_mends_from(database, "c", "crm", [0]) == {40: {(True, b"k", b"0"): (b"1", 0)}}

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import pytest
 from support.system import until
 
-from anabranch.schemas.errors import UnreachableError
 from anabranch.schemas.kafka.records import POSITION, read_origin
 from anabranch.schemas.registry.models import ReceiverSpec
 from anabranch.services.worker.execution import hung_threads
@@ -16,7 +15,6 @@ from anabranch.services.worker.execution.throttle import Throttle
 from anabranch.services.worker.receivers.abort_cache import Aborts
 from anabranch.services.worker.receivers.delivery import Delivery, Route
 from anabranch.services.worker.receivers.filtering import keep_matching
-from anabranch.services.worker.receivers.mended_payloads import MendedPayloads
 from anabranch.services.worker.receivers.outcome_reporter import Outcomes
 from anabranch.services.worker.receivers.pending_retries import PendingRetries
 from anabranch.streams.consuming.offset_window import Window
@@ -117,13 +115,3 @@ async def test_another_retry_does_not_free_a_key_whose_thread_hangs(worker, monk
     assert worker.called == [b"hangs"]
     worker.returned.set_result(None)
     await until(lambda: b"next" in worker.called)
-
-
-async def test_without_postgresql_a_repeat_takes_the_payload_of_the_retry_in_hand(worker):
-    async def fetch(*_):
-        raise UnreachableError("away")
-
-    mended, repeat = MendedPayloads(SimpleNamespace(fetchval=fetch), "c", "r", "t"), worker.delivery(b"original")
-    await mended.refresh({}, [worker.delivery(b"mended", 1)])
-    mended.apply([repeat])
-    assert (repeat.value, repeat.content.value) == (b"mended", b"original")

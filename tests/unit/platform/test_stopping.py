@@ -63,7 +63,7 @@ async def test_a_receiver_that_is_stopped_just_as_postgresql_answers_does_not_re
     clock = SimpleNamespace(outrank_others=answer, least_run=0)
     runner._publisher = SimpleNamespace(clock=clock, database=None, now=lambda: 0)
     runner._aborts = SimpleNamespace(refresh=answer_and_stop)
-    runner._executor, runner._read = None, read
+    runner._executor, runner._mended = None, SimpleNamespace(begin=read)
     delivering = asyncio.create_task(runner._deliver([], {}, 0))
     with pytest.raises(asyncio.CancelledError):
         await delivering
