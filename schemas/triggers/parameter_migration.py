@@ -74,16 +74,19 @@ def follow(params: dict[str, Any], old: Schema, new: Schema) -> tuple[dict[str, 
         if name not in after:
             if name in before or new.get("additionalProperties") is False:
                 changes.append(ParameterChange(parameter=name, change="removed", old=kept.pop(name)))
-        elif (
-            name in before
-            and _types(before[name], old) - _types(after[name], new)
-            and not takes_value(new, name, value)
-        ):
+        elif name in before and not _stays(name, value, old, new):
             changes.append(ParameterChange(parameter=name, change="retyped", old=value, new=take_default(name)))
     if any(each.change == "removed" for each in changes):
         for name in [name for name in after if name not in before and name not in params]:
             changes.append(ParameterChange(parameter=name, change="added", new=take_default(name)))
     return kept, changes
+
+
+def _stays(name: str, value: Any, old: Schema, new: Schema) -> bool:
+    before, after = (_types(_properties(each)[name], each) for each in (old, new))
+    # As a time, the text "20240101" would be read as so many seconds.
+    is_reread = isinstance(value, str) and value.replace(".", "").isdigit() and "string None" not in after
+    return before <= after or (takes_value(new, name, value) and not is_reread)
 
 
 def _place(schema: Schema, name: str) -> list[str] | None:

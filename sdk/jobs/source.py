@@ -22,6 +22,7 @@ from ...schemas.kafka.records import ROOT, SEQ, SOURCE, Headers, Record, Writer,
 from ...schemas.limits import MESSAGE_BYTES, check_name
 from ...schemas.values.encoding import format_error, members, text_of
 from ...schemas.values.exact import encode_exactly, key_bytes
+from ...schemas.values.masking import hide_secrets
 from ..background import Handle, Tasks
 from ..blocking import Blocking
 from ..handlers.unfinished import finish_tasks
@@ -349,7 +350,7 @@ class Source(Handle):
         elif isinstance(error, asyncio.CancelledError):
             event |= {"status": "aborted", "error": "its job was stopped", "unsent": self._unsent}
         else:
-            event |= {"status": "error", "error": format_error(error), "unsent": self._unsent}
+            event |= {"status": "error", "error": hide_secrets(format_error(error)), "unsent": self._unsent}
         return self._publisher.report(self._place.id.root, event)
 
 

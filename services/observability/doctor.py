@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from ...schemas.errors import AnabranchError, SetupError
 from ...schemas.settings import Settings, variable
 from ...schemas.values.encoding import format_error
+from ...schemas.values.masking import hide_secrets, learn_secrets
 from ...sdk.client import Client
 from ...store.database import Database, connect_as
 from ...store.migrate import check_schema
@@ -23,7 +24,6 @@ from ...streams.cluster import ASK_THE_DOCTOR, Cluster
 from ...streams.payloads.formats import Formats
 from ..console.oidc_client import discover
 from ..secrets import read_secret
-from .masking import hide_secrets, learn_secrets
 
 _LATE_SECONDS = 60
 _LAG_RECORDS = 10_000
@@ -38,7 +38,7 @@ class Finding(NamedTuple):
 async def report(settings: Settings) -> bool:
     """Prints each finding, and returns whether none was a failure."""
     logging.getLogger("anabranch.kafka").disabled = True
-    learn_secrets(settings)
+    learn_secrets(settings.secret_values())
     healthy = True
     async for subject, (level, text) in Doctor(settings).examine():
         print(hide_secrets(f"{level:8}{subject}: {text}"), flush=True)

@@ -11,8 +11,8 @@ from opentelemetry.trace import format_trace_id, get_current_span
 
 from ...schemas.jobs.ids import JobId
 from ...schemas.settings import Settings
+from ...schemas.values.masking import hide_secrets, learn_secrets
 from ..worker.execution import log_capture
-from .masking import hide_secrets, learn_secrets
 
 main_job: ContextVar[int | None] = ContextVar("main_job", default=None)
 
@@ -20,7 +20,7 @@ _MILLISECONDS = [f"{number:03}" for number in range(1000)]
 
 
 def set_up_logging(settings: Settings) -> None:
-    learn_secrets(settings)
+    learn_secrets(settings.secret_values())
     handler = logging.StreamHandler()
     handler.setFormatter((_Json if settings.log_format == "json" else _Text)())
     logging.basicConfig(level=settings.log_level, handlers=[handler])

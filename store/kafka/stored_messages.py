@@ -26,6 +26,9 @@ _MENDED = f"""
 _HAVE_MENDS = f"""
     select new.* from {unnest(KEYS["receiver"])}, {lateral_lookup("mended_payloads", KEYS["receiver"], "true")}
 """
+_CHANNELS = f"""
+    select new.*, channel from {unnest(KEYS["source"])}, {lateral_lookup("sources", KEYS["source"], "channel")}
+"""
 _LOCK = "select pg_advisory_xact_lock{}(hashtext('anabranch.mends'), hashtext($1))"
 _MENDED_AT = "select distinct position from anabranch.mended_payloads where receiver = $1 and position = any($2)"
 _MENDS = f"""
@@ -107,17 +110,20 @@ async def with_latest_mends(
 ) -> list[Redelivery]:
     """A replay gives a message a second subjob at its receiver. A mend of either is for both.
 
-    The messages must be for one receiver.
+    The messages must be for one receiver. `channel` is of those whose source does not say.
     """
     if not (positions := {each.position for each in messages if each.position is not None}):
         return list(messages)
-    since = await channel_recreated(database, channel) or 0
-    mends = await _read_mends(database, channel, messages[0].leaf.id.receiver, since, positions, 0)
+    receiver, sources = messages[0].leaf.id.receiver, {each.leaf.id[:2] for each in messages}
+    stated = {(root, source): name for root, source, name in await database.fetch(_CHANNELS, *transpose(sources))}
+    channels = {source: stated.get(source) or channel for source in sources}
+    since = {name: await channel_recreated(database, name) or 0 for name in set(channels.values())}
+    mends = {name: await _read_mends(database, name, receiver, since[name], positions, 0) for name in since}
 
     def latest(message: Redelivery) -> Redelivery:
-        mend = mends.get(message.position, {}).get(
-            identity(message.content, is_of_present_topic=_seen(message) >= since)
-        )
+        name = channels[message.leaf.id[:2]]
+        which = identity(message.content, is_of_present_topic=_seen(message) >= since[name])
+        mend = mends[name].get(message.position, {}).get(which)
         return message._replace(mended=mend.value, version=mend.version) if mend else message
 
     return list(map(latest, messages))

@@ -31,8 +31,10 @@ _MOVE = """
     union all
     select key, min(place), max(place), bool_or(alone), null from moved where shared group by key
 """
-# Its tree has all that the batch will publish, and must not be aborted if the lease is lost.
-_EXTEND = "update anabranch.batch_leases set stop_by = $3, tree = null where (pipeline, lease) = ($1, $2)"
+_EXTEND = """
+    update anabranch.batch_leases set stop_by = $3, tree = case when not $4 then tree end
+    where (pipeline, lease) = ($1, $2)
+"""
 _COUNT_ERRORS = f"""
     update anabranch.tasks as task set errors = new.errors, deaths = 0, changed = $4
     from unnest($2::text::bigint[], $3::text::integer[]) as new (number, errors) {BY_NUMBER}
@@ -59,10 +61,12 @@ class TaskOutcome(NamedTuple):
 
 
 class Kept(NamedTuple):
-    """A batch has run out of time, but a handler runs on. Its key's tasks stay in the lease, and the others go back."""
+    """A batch has run out of time, but a handler runs on. These tasks stay in the lease, and the others go back."""
 
     numbers: list[int]
     seconds: float
+    has_published: bool = False
+    """Its tree is whole, and must not be aborted if the lease is lost."""
 
 
 class BatchProgress(NamedTuple):
@@ -110,7 +114,7 @@ async def save(locked: LockedPipeline, reports: Sequence[BatchProgress]) -> None
             stay = [number for number in report.kept.numbers if number in left]
             moves[lease["step"], _TaskMove(lease["step"])] += [number for number in left if number not in stay]
             left, until = dict.fromkeys(stay), locked.now + int(report.kept.seconds * SECOND)
-            await locked.connection.execute(_EXTEND, locked.id, report.lease, until)
+            await locked.connection.execute(_EXTEND, locked.id, report.lease, until, report.kept.has_published)
         if left and not report.over:
             query = "update anabranch.batch_leases set numbers = $3 where (pipeline, lease) = ($1, $2)"
             await locked.connection.execute(query, locked.id, report.lease, list(left))

@@ -60,10 +60,10 @@ class Tail(TopicReader):
         return await self._call(lambda: self._read(offsets))
 
     def _read(self, offsets: Offsets) -> tuple[list[Arrival], Offsets]:
-        messages = self._fetch(offsets)
+        starts, messages = self._assign_new(offsets), self._fetch()
         # Past the markers of transactions too, or they would look like lost records once Kafka drops them.
         places = self._consumer.position([TopicPartition(self._topic, each) for each in self._assigned])
-        after = {each.partition: each.offset for each in places if each.offset >= 0}
+        after = starts | {each.partition: each.offset for each in places if each.offset >= 0}
         firsts = after | {each.partition(): each.offset() for each in reversed(messages)}
         arrivals = list[Arrival]()
         for partition, first in firsts.items():
@@ -85,11 +85,17 @@ class Tail(TopicReader):
     def _ends(self) -> Offsets:
         return {each: self._marks(each)[1] for each in partitions_of(self._consumer, self._topic)}
 
-    def _fetch(self, offsets: Offsets) -> list[Any]:
+    def _assign_new(self, offsets: Offsets) -> Offsets:
+        """Returns where it begins in the partitions that it has not read yet."""
+        starts: Offsets = {}
         if time.monotonic() > self._looked + _LOOK_SECONDS:
-            if new := set(partitions_of(self._consumer, self._topic)) - self._assigned:
-                self._consumer.incremental_assign([TopicPartition(self._topic, n, offsets.get(n, 0)) for n in new])
+            new = set(partitions_of(self._consumer, self._topic)) - self._assigned
+            if starts := {each: max(offsets.get(each, 0), self._marks(each)[0]) for each in new}:
+                self._consumer.incremental_assign([TopicPartition(self._topic, *each) for each in starts.items()])
             self._assigned, self._looked = self._assigned | new, time.monotonic()
+        return starts
+
+    def _fetch(self) -> list[Any]:
         messages = fetch_waiting(self._consumer, _POLL_SECONDS, _BATCH)
         for message in messages:
             if message.error():

@@ -1,6 +1,7 @@
 """Tells a target that is down from messages that are bad. It does no I/O, and is told the time."""
 
 from ....schemas.values.encoding import clip, format_error
+from ....schemas.values.masking import hide_secrets
 from .blame import Blame, blame
 from .failures import retry_after
 
@@ -119,4 +120,4 @@ class Breaker:
             self._interval, self._probe_at = _FIRST_PROBE_SECONDS, now + _FIRST_PROBE_SECONDS
         if sweeping and not (self.cause and self._sweeping) and now >= self._sweep_at + _SWEEP_MEMORY_SECONDS:
             self._sweep_began, self._sweep_at = now, now + _FIRST_SWEEP_SECONDS
-        self.cause, self._sweeping = clip(format_error(error), 500), sweeping
+        self.cause, self._sweeping = clip(hide_secrets(format_error(error)), 500), sweeping

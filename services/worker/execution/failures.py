@@ -10,7 +10,7 @@ from ....schemas.backoff import seconds_to_wait
 from ....schemas.errors import PermanentError, Skip, Unavailable
 from ....schemas.limits import ERROR_CHARACTERS
 from ....schemas.values.encoding import clip, format_error, members, text_of
-from ...observability.masking import hide_secrets
+from ....schemas.values.masking import hide_secrets
 from .thread_pool import Stopped
 
 _KEPT_STACKS = 500
@@ -50,7 +50,7 @@ def describe_failure(error: BaseException) -> dict[str, Any]:
     """The `error` and `metadata` of a job whose handler raised."""
     if isinstance(error, Skip):
         return {"metadata": {"skipped": hide_secrets(text)}} if (text := text_of(error)) else {}
-    if isinstance(error, Stopped):
+    if isinstance(error, Stopped):  # Its text is our own, and the store compares it.
         return {"error": text_of(error) or format_error(error)}
     if isinstance(error, PermanentError | Unavailable):
         return {"error": hide_secrets(text_of(error) or format_error(error))}

@@ -10,9 +10,9 @@ from typing import Any, TextIO
 
 from ....schemas.limits import ERROR_CHARACTERS, LOG_LINES
 from ....schemas.values.encoding import clip, format_error
+from ....schemas.values.masking import hide_secrets
 from ....sdk.background import watch_tasks
 from ....sdk.handlers.unfinished import watch_dropped_coroutines
-from ...observability.masking import hide_secrets
 
 Keep = Callable[[Any, int, str, str], None]
 """Takes the subject, the line's number, its level and its text. It may be called from any thread."""

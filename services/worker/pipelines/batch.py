@@ -6,7 +6,7 @@ import inspect
 import logging
 import threading
 from collections import deque
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Coroutine, Iterator
 from time import monotonic_ns
 from typing import Any, Literal
 
@@ -64,6 +64,7 @@ class Batch:
         self.outlasting: ClaimedTask | None = None
         """A task with a key whose handler runs on after the batch's time."""
         self._kept: Kept | None = None
+        self._hold_seconds = max(claimed.step.max_run_time, _LEAST_HOLD_SECONDS)
         self._deciding = threading.Lock()
         """Its handler's thread and its time limit may both give a task an outcome, and only one must."""
 
@@ -93,20 +94,20 @@ class Batch:
         with self._deciding:
             if self._current and self._current.key is not None:
                 self.outlasting = self._current
+                # At once, since publishing the other tasks' results may take longer than the lease has left.
+                self._kept = Kept([each.number for each in self.claimed.tasks], self._hold_seconds + GRACE_SECONDS)
             elif self._first:
                 self.ended.append(self._too_long(self._first, "failed"))
 
-    async def hold_key(self, task: ClaimedTask, save: Callable[[], None]) -> None:
+    async def hold_key(self, task: ClaimedTask) -> None:
         """Keeps the key of the `outlasting` task, whose late write could otherwise land on a later task's.
 
         If its handler does not return in as long again, the task is `error`, so that somebody gets to know.
         """
         assert self._work
-        seconds = max(self.claimed.step.max_run_time, _LEAST_HOLD_SECONDS)
         numbers = [each.number for each in self.claimed.tasks if each.key == task.key]
-        self._kept = Kept(numbers, seconds + GRACE_SECONDS)
-        save()
-        if not (await asyncio.wait([self._work], timeout=seconds))[0]:
+        self._kept = Kept(numbers, self._hold_seconds + GRACE_SECONDS, has_published=True)
+        if not (await asyncio.wait([self._work], timeout=self._hold_seconds))[0]:
             advice = ", and its handler has not returned: restart its worker before you retry it"
             self.to_save.append(self._too_long(task, "refused", advice))
         elif self._first:

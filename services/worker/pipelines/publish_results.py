@@ -4,6 +4,7 @@ from pydantic_core import from_json
 
 from ....schemas.errors import LeaseLostError
 from ....schemas.values.encoding import encode, format_error
+from ....schemas.values.masking import hide_secrets
 from ....sdk.jobs.source import Source, Sources
 from ....sdk.pipelines.definition import PipelineDefinition
 from ....store.pipelines import pipeline_runs
@@ -37,7 +38,7 @@ async def publish(
         # Only a key's first task fails. The others wait behind it.
         firsts = {keys[each.number] or each.number: each for each in reversed(ended)}.values()
         return [
-            _with(each, error=format_error(error))._replace(status="failed", value=None)
+            _with(each, error=hide_secrets(format_error(error)))._replace(status="failed", value=None)
             if each.status == "done"
             else each
             for each in firsts

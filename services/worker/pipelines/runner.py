@@ -117,16 +117,16 @@ class PipelineRunner:
     async def _run_batch(self, batch: Batch) -> None:
         began, step = monotonic_ns(), batch.claimed.step
         try:
-            async with asyncio.timeout(step.max_run_time):
+            async with asyncio.timeout(step.max_run_time) as limit:
                 await batch.run()
                 seconds, size = (monotonic_ns() - began) / 1e9, self._sizes[step.name]
                 self._sizes[step.name] = next_batch_size(size, len(batch.claimed.tasks), batch.ran, seconds)
-                if batch.stopped and not self._draining:
+                if batch.stopped and (limit.expired() or not self._draining):
                     batch.overran()
                 if step.channel and monotonic_ns() < batch.leased_until:
                     batch.to_save += await publish(self._publisher, self._definition, batch, step.channel)
             if batch.outlasting:
-                await batch.hold_key(batch.outlasting, self.listener.wake)
+                await batch.hold_key(batch.outlasting)
         except (asyncio.CancelledError, TimeoutError):
             pass  # What Kafka has not acknowledged goes back.
         except Exception:

@@ -84,7 +84,7 @@ class Delivery(KeyedWork):
         if self.position is not None:
             return self.position
         written = dict(self.headers).get(POSITION) or b""
-        return int(written) if written.isdigit() and len(written) < 20 else -1
+        return int(written) if written.isdigit() and len(written) < 20 and int(written) < 2**63 else -1
 
     @property
     def line(self) -> Hashable:

@@ -50,14 +50,15 @@ class MendedPayloads:
                 await self._refresh(windows)
         except (UnreachableError, TimeoutError) as error:
             log.warning("%s could not read its mended payloads: %s", self._receiver.name, format_error(error))
-            self._unmended_from = float("inf")
+            self._mends, self.any, self._unmended_from = {}, False, float("inf")
 
     async def prepare_for(self, records: Sequence[Any], windows: Windows) -> None:
         """Call it with all that is fetched."""
         if self._unmended_from is None or not records:
             return
         if (oldest := min(each.timestamp()[1] for each in records)) < self._unmended_from:
-            ask = partial(self._publisher.progress.has_retries_since, self._receiver, oldest - _SKEW_MILLISECONDS)
+            since = min(oldest, self._publisher.now() // 1000) - _SKEW_MILLISECONDS
+            ask = partial(self._publisher.progress.has_retries_since, self._receiver, since)
             if await retry_forever("looking for retries", ask):
                 await retry_forever("reading mended payloads", partial(self._refresh, windows))
             else:

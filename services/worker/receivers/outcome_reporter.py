@@ -15,12 +15,12 @@ from ....schemas.jobs.status import Status
 from ....schemas.kafka.records import Rejection, stored_key
 from ....schemas.limits import COPY_BYTES
 from ....schemas.values.encoding import SECOND, encode, encode_result, text_of
+from ....schemas.values.masking import hide_secrets
 from ....sdk.jobs.source import Sources
 from ....store.kafka.rejected import reject
 from ....streams.background.supervisor import retry_forever
 from ....streams.consuming.offset_window import Window
 from ....streams.event_writer import EncodedEvent
-from ...observability.masking import hide_secrets
 from ..execution.executor import Listener
 from ..execution.failures import describe_failure
 from ..execution.thread_pool import Stopped

@@ -12,7 +12,7 @@ from anabranch.store import migrate, migrations
 from anabranch.store.database import connect
 from anabranch.store.jobs import retries, trees
 from anabranch.store.jobs.job_rows import read_leaf
-from anabranch.store.kafka.stored_messages import Redelivery, read_mends_from
+from anabranch.store.kafka.stored_messages import Redelivery, read_mends_from, with_latest_mends
 
 ORIGINAL = Content(key=b"k", value=b"0")
 WAITING = "select count(*) from pg_stat_activity where datname = current_database() and wait_event_type = 'Lock'"
@@ -52,6 +52,7 @@ async def test_a_mend_is_not_for_an_identical_message_of_the_receivers_next_chan
     [first] = await messages(database)
     await retries.redeliver(database, "c", [first._replace(mended=b"1")], "an operator", mend=True)
     assert [bool(await read_mends_from(database, channel, "crm", [0])) for channel in ("c", "next")] == [True, False]
+    assert [each.mended for each in await with_latest_mends(database, "next", [first])] == [b"1"]
 
 
 async def test_a_mend_that_was_stored_without_a_position_gets_that_of_its_subjob(postgres, monkeypatch, tmp_path):

@@ -296,6 +296,14 @@ async def test_a_value_comes_back_though_the_default_in_its_place_would_fit_too(
     assert (await bench.trigger()).params == {"size": 7}
 
 
+@pytest.mark.parametrize(("value", "stays"), [("2024-01-01T00:00:00Z", True), ("20240101", False)])
+async def test_text_stays_as_a_time_unless_it_would_be_read_as_seconds(bench, value, stays):
+    await bench.register(parameters=schema(day=TEXT))
+    await bench.put(cron=EACH_MINUTE, params={"day": value})
+    await bench.register(parameters=schema(day={"type": "string", "format": "date-time"}))
+    assert (await bench.trigger()).params == ({"day": value} if stays else {})
+
+
 async def test_parameters_also_follow_a_rollback(bench):
     old = await bench.register(parameters=schema())
     await bench.register(parameters=schema(size=NUMBER))

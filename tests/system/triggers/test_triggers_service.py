@@ -128,16 +128,20 @@ async def test_each_matching_record_starts_a_job_and_a_bad_one_is_recorded(own):
     assert (bodies[0], bodies[3]) == ({"from": "before"}, "<xml/>")
 
 
-async def test_records_that_kafka_dropped_before_they_were_read_are_a_failed_firing(own):
+@pytest.mark.parametrize(("kept_from", "jobs"), [(5, 2), (6, 1)], ids=["some", "all"])
+async def test_records_that_kafka_dropped_before_they_were_read_are_a_failed_firing(own, kept_from, jobs):
     """The marker that ends a transaction is no such record."""
 
     async def cursor_is_past_the_marker():
-        return b'"0":3' in await own.database.fetchval("select cursor from anabranch.triggers where name = 'gappy'")
+        return b'"0":3' in await own.database.fetchval("select cursor from anabranch.triggers where name = $1", name)
 
-    await own.client.put_flow("gappy")
-    topic = make_topic(own, "gappy")
-    await own.client.put_trigger("gappy", type="event", flow="gappy", topic=topic)
-    producer = Producer({"bootstrap.servers": own.kafka, "transactional.id": "gappy"})
+    async def failures():
+        return [each.detail async for each in own.client.firings(name, result="failed")]
+
+    await own.client.put_flow(name := f"gappy-{kept_from}")
+    topic = make_topic(own, name)
+    await own.client.put_trigger(name, type="event", flow=name, topic=topic)
+    producer = Producer({"bootstrap.servers": own.kafka, "transactional.id": name})
     producer.init_transactions()
 
     def send(*numbers):
@@ -148,15 +152,16 @@ async def test_records_that_kafka_dropped_before_they_were_read_are_a_failed_fir
 
     send(0)
     await until(cursor_is_past_the_marker)
-    await own.client.put_trigger("gappy", type="event", flow="gappy", topic=topic, enabled=False)
+    await own.client.put_trigger(name, type="event", flow=name, topic=topic, enabled=False)
     send(2, 3, 4)
     admin = AdminClient({"bootstrap.servers": own.kafka})
-    for dropping in admin.delete_records([TopicPartition(topic, 0, 5)]).values():
+    for dropping in admin.delete_records([TopicPartition(topic, 0, kept_from)]).values():
         dropping.result()
-    await own.client.put_trigger("gappy", type="event", flow="gappy", topic=topic)
-    await until(lambda: own.database.fetchval("select count(*) = 2 from anabranch.main_jobs where flow = 'gappy'"))
-    failed = [each.detail async for each in own.client.firings("gappy", result="failed")]
-    assert failed == ["Kafka dropped the records at offsets 3 to 4 of partition 0 before the trigger read them"]
+    await own.client.put_trigger(name, type="event", flow=name, topic=topic)
+    started = "select count(*) = $2 from anabranch.main_jobs where flow = $1"
+    await until(lambda: own.database.fetchval(started, name, jobs))
+    lost = f"the records at offsets 3 to {kept_from - 1} of partition 0"
+    assert await until(failures) == [f"Kafka dropped {lost} before the trigger read them"]
 
 
 async def test_records_wait_for_a_disabled_trigger_and_for_a_missing_flow(own):

@@ -97,6 +97,10 @@ async def test_those_of_one_message_without_a_key_keep_their_order_whatever_thei
     assert worker.called == [b"old", b"new"]
 
 
+async def test_a_position_that_no_channel_has_counts_as_none(worker):
+    assert worker.delivery(b"", 1, position=2**63).first_position == -1
+
+
 async def test_match_reports_nothing_of_a_replaced_one(worker):
     worker.pending.admit(retries := [worker.delivery(b'{"n": 1}', 1), worker.delivery(b'{"n": 2}', 2)])
     assert keep_matching(retries, ReceiverSpec(channel="c", match={"n": 2}), worker.outcomes, 0) == retries
