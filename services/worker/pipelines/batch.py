@@ -105,6 +105,9 @@ class Batch:
         If its handler does not return in as long again, the task is `error`, so that somebody gets to know.
         """
         assert self._work
+        log.warning(
+            "task %s runs on past the `max_run_time` of step %s, and holds its key", task.id, self.claimed.step.name
+        )
         numbers = [each.number for each in self.claimed.tasks if each.key == task.key]
         self._kept = Kept(numbers, self._hold_seconds + GRACE_SECONDS, has_published=True)
         if not (await asyncio.wait([self._work], timeout=self._hold_seconds))[0]:

@@ -1,15 +1,14 @@
 """Mended payloads, where several subjobs stand for one message."""
 
 import asyncio
-from importlib.resources import files
 
 import pytest
+from support.old_schemas import database_before
 from support.subjob_line import Line
 from support.system import until
 
 from anabranch.schemas.kafka.records import Content
-from anabranch.store import migrate, migrations
-from anabranch.store.database import connect
+from anabranch.store import migrate
 from anabranch.store.jobs import retries, trees
 from anabranch.store.jobs.job_rows import read_leaf
 from anabranch.store.kafka.stored_messages import Redelivery, read_mends_from, with_latest_mends
@@ -55,14 +54,8 @@ async def test_a_mend_is_not_for_an_identical_message_of_the_receivers_next_chan
     assert [each.mended for each in await with_latest_mends(database, "next", [first])] == [b"1"]
 
 
-async def test_a_mend_that_was_stored_without_a_position_gets_that_of_its_subjob(postgres, monkeypatch, tmp_path):
-    for file in files(migrations).iterdir():
-        if file.name.endswith(".sql") and file.name < "0044":
-            (tmp_path / file.name).write_text(file.read_text())
-    async with connect(await postgres.create_database("template0")) as database:
-        with monkeypatch.context() as patch:
-            patch.setattr(migrate, "files", lambda _: tmp_path)
-            await migrate.migrate(database)
+async def test_a_mend_that_was_stored_without_a_position_gets_that_of_its_subjob(postgres):
+    async with database_before(postgres, "0044") as database:
         await database.fetch("""
             insert into anabranch.receiver_jobs
                 (root, source, receiver, seq, position, run, status, version, attempt, own_status)

@@ -1,9 +1,8 @@
 """The migration that splits the table of resources."""
 
-from importlib.resources import files
+from support.old_schemas import database_before
 
-from anabranch.store import migrate, migrations
-from anabranch.store.database import connect
+from anabranch.store import migrate
 
 FILL = """
     insert into anabranch.resources (queue, id, priority, created, updated, available, expires, status, attempts,
@@ -16,14 +15,8 @@ FILL = """
 READ = "select * from anabranch.resource_states join anabranch.resource_values using (queue, id) order by id"
 
 
-async def test_resources_stay_whole_and_have_statistics(postgres, monkeypatch, tmp_path):
-    for file in files(migrations).iterdir():
-        if file.name.endswith(".sql") and file.name < "0040":
-            (tmp_path / file.name).write_text(file.read_text())
-    async with connect(await postgres.create_database("template0")) as database:
-        with monkeypatch.context() as patch:
-            patch.setattr(migrate, "files", lambda _: tmp_path)
-            await migrate.migrate(database)
+async def test_resources_stay_whole_and_have_statistics(postgres):
+    async with database_before(postgres, "0040") as database:
         before = await database.fetch(FILL)
         await migrate.migrate(database)
         assert list(map(dict, await database.fetch(READ))) == list(map(dict, before))
