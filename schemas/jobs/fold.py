@@ -230,7 +230,7 @@ class _Fold:
         checkpointed = max(source.outcome.checkpointed, report.outcome.checkpointed)
         same_attempt = source.outcome[:2] == report.outcome[:2]
         if self._offer(source, report.outcome, report.at, report.started):
-            source.channel = report.channel
+            source.channel, source.orphaned = report.channel, source.orphaned or bool(source.unsent)
         if same_attempt and (outcome := source.outcome).checkpointed < checkpointed:
             # The next attempt resumes after these messages, so a close that counts fewer must not end their wait.
             detail = (outcome.detail or {}) | {"checkpointed": checkpointed}

@@ -71,7 +71,8 @@ def waiting_for(node: Node, awaited_robot: str | None = None) -> list[str]:
 def _own_wait(node: Node, awaited_robot: str | None) -> str | None:
     if isinstance(node, SourceNode):
         if node.draining:
-            return "its receivers to pass all that it sent, since it was never closed"
+            why = "Kafka may have messages that it did not acknowledge" if node.closed else "it was never closed"
+            return f"its receivers to pass all that it sent, since {why}"
         return None if node.closed or node.drained else "the source to close"
     if isinstance(node, Leaf) and node.awaits_redelivery:
         return "the dispatcher to send its message again"

@@ -101,7 +101,7 @@ class Resolution(NamedTuple):
 
 
 class Drained(NamedTuple):
-    """How the wait ended for the messages of a source that was never closed."""
+    """How the wait ended for the messages of a source that has no sure count."""
 
     status: Status = "skipped"
     error: str | None = None
@@ -340,7 +340,7 @@ class SourceNode(Node):
     parent_run: int = 0
     channel: str | None = None
     orphaned: bool = False
-    """Its publisher is gone. It matters only while the source is not closed."""
+    """Nobody can count its messages: its publisher is gone, or has closed it with `unsent` ones."""
     highest: dict[str, int] = field(default_factory=dict[str, int])
     """The highest seq stored for each receiver. A report above it is new without a look at the rows."""
     superseded: bool = False
@@ -388,8 +388,12 @@ class SourceNode(Node):
 
     @property
     def draining(self) -> bool:
-        """It has no count and no failure to show, so it waits until its receivers have passed all that it sent."""
-        return not (self.closed or self.held or self.drained) and (self.superseded or self.resolution is not None)
+        """It has no sure count and no failure to show, so it waits until its receivers have passed all that it sent.
+
+        Kafka may have a message that it never acknowledged.
+        """
+        has_count = self.closed and not (self.orphaned and self.unsent)
+        return not (has_count or self.held or self.drained) and (self.superseded or self.resolution is not None)
 
     def _reported_status(self) -> Status:
         if self.closed and self.superseded and (self.outcome.status in FAILED or (self.sent and not self.receivers)):
@@ -403,7 +407,7 @@ class SourceNode(Node):
         if own in FAILED and (self.held or self.fault):
             return self._rolled_up()
         awaited = not self.held and count(self.children, EXPECTED) > count(self.children, SETTLED)
-        if own not in FINAL or awaited or count(self.children, "running", "retry"):
+        if own not in FINAL or awaited or self.draining or count(self.children, "running", "retry"):
             return "running"
         return self._rolled_up()
 

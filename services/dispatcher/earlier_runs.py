@@ -46,7 +46,7 @@ class EarlierRuns:
         return True
 
     async def drain(self) -> None:
-        """Ends the waits of sources that were never closed. A channel that is held up holds no other up."""
+        """Ends the waits of sources that have no sure count. A channel that is held up holds no other up."""
         by_channel: defaultdict[str | None, list[Unclosed]] = defaultdict(list)
         for each in await earlier_runs.draining(self._database):
             by_channel[each.source.channel].append(each)
@@ -85,6 +85,8 @@ class EarlierRuns:
 
 def _ending(unclosed: Unclosed, readers: list[Registration], gaps_noticed: dict[str, int]) -> Drained:
     """Nobody can count its messages, so any that may have been missed are a failure."""
+    if unclosed.source.closed:  # Those that Kafka acknowledged are counted, and nobody relies on the others.
+        return Drained()
     for reader in readers:
         if reader.retired is None and gaps_noticed.get(reader.name, 0) >= unclosed.since:
             lost = f"Kafka dropped records from {reader.channel!r} before {reader.name!r} read them"

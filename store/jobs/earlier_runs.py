@@ -14,7 +14,7 @@ _UNHEARD = "select root, generation from anabranch.main_jobs where unheard_earli
 _DETACHED = "select root, source from anabranch.sources where root = any($1) and detached"
 _DRAINING = """
     select source.*, main.created from anabranch.sources as source join anabranch.main_jobs as main using (root)
-    where orphaned and source.status = 'running' and drained is null and source.own_status = 'running'
+    where orphaned and source.status = 'running' and drained is null
 """
 
 

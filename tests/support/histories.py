@@ -166,7 +166,8 @@ def recount(events):
             return record(job, "error", children)
         status = "skipped" if superseded and (unread or own["status"] in ("error", "aborted")) else own["status"]
         heard = all((receiver, seq) in statuses for receiver in own["receivers"] for seq in sent)
-        complete = heard and all(each in FINAL for each in statuses.values())
+        draining = superseded and own.get("unsent")
+        complete = heard and not draining and all(each in FINAL for each in statuses.values())
         return record(job, worst(status, statuses.values()) if complete else "running", children)
 
     scenario((), latest_run)

@@ -49,6 +49,28 @@ async def test_a_lost_robots_checkpoint_is_handed_on_and_its_messages_are_waited
     assert (await runs.job(job)).status == "done"
 
 
+@pytest.mark.parametrize("forgotten_by", ["a retry", "a resolution"])
+async def test_messages_that_kafka_did_not_acknowledge_are_waited_for(runs, database, forgotten_by):
+    """Kafka has the second, though its publisher was told otherwise."""
+    await runs.register()
+    job = await runs.run("error", sources=1)
+    await runs.report(job, "source.closed", channel="c", messages=2, status="error", receivers=["crm"], unsent=[1])
+    await runs.handle(job, seq=0)
+    assert (await runs.job(job)).status == "error"
+    if forgotten_by == "a retry":
+        await runs.run_again(job)
+        await runs.take()
+        await runs.finish(job)
+        await runs.account()
+    else:
+        await runs.resolve(job)
+    assert (await runs.job(job)).status == "running"
+    await runs.handle(job, seq=1)
+    [waiting] = await earlier_runs.draining(database)
+    await earlier_runs.end_draining(database, {waiting.source.id: Drained()})
+    assert (await runs.job(job)).status == ("done" if forgotten_by == "a retry" else "skipped")
+
+
 async def test_a_retry_keeps_the_cursor_and_the_state_and_a_rerun_takes_them_afresh(runs, database):
     await runs.register()
     job = await runs.start()
