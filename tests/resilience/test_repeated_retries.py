@@ -124,6 +124,25 @@ async def test_a_worker_that_cannot_read_the_mends_waits_only_if_there_were_retr
     assert payloads(own, job)[before:] == [int(mended)]
 
 
+@pytest.mark.parametrize("keys", [0, 2])
+async def test_only_a_retry_waits_while_the_mends_cannot_be_read(own, keys):
+    job = await own.run("bulk", count=2, keys=keys)
+    [subjob] = [each for each in await own.jobs(root_id=job.id, kind="receiver") if each.seq == 1]
+    await own.client.retry(subjob.id, data=7)
+    await all_folded(own, 1)
+    [record] = own.read("retry.erp")
+    waits = "select count(*) from pg_locks where relation = 'anabranch.mended_payloads'::regclass and not granted"
+    async with own.database.transaction() as connection:
+        await connection.execute("lock table anabranch.mended_payloads")
+        own.produce("retry.erp", record.value(), key=record.key(), headers=record.headers())
+        await until(lambda: own.database.fetchval(waits))
+        other = await own.client.start("bulk", {"count": 1, "keys": keys})
+        await until(lambda: payloads(own, other))
+        assert payloads(own, job)[2:] == [7]
+    await all_folded(own, 2)
+    assert payloads(own, job)[2:] == ([7] if keys else [7, 7])
+
+
 async def test_a_second_copy_of_a_replay_without_a_key_has_the_mended_payload(own):
     job = await own.run("bulk", count=1, keys=0)
     replay = await own.client.replay("erp", job_id=job.id)

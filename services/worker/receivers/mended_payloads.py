@@ -4,6 +4,7 @@ import asyncio
 import logging
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -30,7 +31,7 @@ _SKEW_MILLISECONDS = 3_600_000
 class MendedPayloads:
     """A repeat after a crash may run after the mended retry, and must not undo it.
 
-    Receivers work on without PostgreSQL. They wait for it only with a retry, or a message that may have had one.
+    Receivers work on without PostgreSQL. Only retries wait for it, and a takeover of messages that may have had one.
     """
 
     def __init__(self, publisher: KafkaPublisher, receiver: Registration) -> None:
@@ -40,6 +41,7 @@ class MendedPayloads:
         """Of the channel's messages that are not committed."""
         self._unmended_from: float | None = None
         """None while `_mends` is whole. Otherwise, messages with this timestamp or a later one need none of it."""
+        self._refreshing, self._holds = asyncio.Lock(), set[asyncio.Task[None]]()
         self.any = False
         """False means that `apply` would change nothing."""
 
@@ -64,10 +66,38 @@ class MendedPayloads:
             else:
                 self._unmended_from = oldest
 
-    async def admit(self, retries: list[Delivery], windows: Windows) -> None:
-        """A retry may come a second time, or stand in line ahead of a mend that will not run again."""
-        await retry_forever("reading mended payloads", partial(self._refresh, windows))
-        await retry_forever("reading mended payloads", partial(self._mend_retries, retries))
+    async def admit(self, retries: list[Delivery], windows: Windows, *, at_once: bool) -> bool:
+        """A retry may come a second time, or stand in line ahead of a mend that will not run again.
+
+        With `at_once`, it waits for PostgreSQL. Otherwise it may return False, and the retries then need `hold`.
+        """
+        if at_once:
+            await retry_forever("reading mended payloads", partial(self._read_for, retries, windows))
+            return True
+        with suppress(UnreachableError, TimeoutError):
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                await self._read_for(retries, windows)
+                return True
+        return False
+
+    def hold(self, retries: list[Delivery], windows: Windows) -> None:
+        """Keeps them in their lines until their mends are known, and until the holds that they have are over."""
+
+        async def wait() -> None:
+            await self.admit(retries, windows, at_once=True)
+            for each in earlier:
+                await asyncio.shield(each)
+
+        earlier = {each.hold for each in retries if each.hold}
+        self._holds.add(hold := asyncio.create_task(wait()))
+        hold.add_done_callback(self._holds.discard)
+        for each in retries:
+            each.hold = hold
+
+    def end(self) -> None:
+        """Call it once the assignment's executor has stopped."""
+        for each in self._holds:
+            each.cancel()
 
     def apply(self, deliveries: list[Delivery]) -> None:
         """Mends those that come from the channel."""
@@ -79,10 +109,15 @@ class MendedPayloads:
             ):
                 each.mend(mend.value)
 
+    async def _read_for(self, retries: list[Delivery], windows: Windows) -> None:
+        await self._refresh(windows)
+        await self._mend_retries(retries)
+
     async def _refresh(self, windows: Windows) -> None:
         firsts = [position(at[1], each.checkpoint()[0]) for at, each in windows.items() if at[0] == self._topic]
         known = self._receiver
-        self._mends = await stored_messages.read_mends_from(self._database, known.channel, known.name, firsts)
+        async with self._refreshing:  # Or an older answer could come last.
+            self._mends = await stored_messages.read_mends_from(self._database, known.channel, known.name, firsts)
         self._unmended_from, self.any = None, bool(self._mends)
 
     async def _mend_retries(self, retries: list[Delivery]) -> None:

@@ -101,10 +101,10 @@ class ReceiverRunner:
             self._readings = ReadingReports(self._publisher, self.throttle, self._channel_topic, self._consumer.end_of)
         self._readings.admit(deliveries, windows)
         self._retries.admit(retries := [each for each in deliveries if each.urgency])
-        if retries:
-            await self._mended.admit(retries, windows)
+        spec = self._registration.spec
+        are_mended = not retries or await self._mended.admit(retries, windows, at_once=bool(spec.match))
         self._mended.apply(deliveries)  # Before `match` reads them.
-        if (spec := self._registration.spec).match and self._registration.format == "registry":
+        if spec.match and self._registration.format == "registry":
             read = await decoded_reader(self._publisher.formats, "registry", deliveries)
             deliveries = keep_matching(deliveries, spec, self._outcomes, self._publisher.clock.now(), read)
         elif spec.match:
@@ -114,6 +114,8 @@ class ReceiverRunner:
             self._executor.call = partial(self._watch.call, self._call)
         if retries:
             self._outcomes.guard.admit(deliveries, self._registration.channel)
+        if not are_mended:
+            self._mended.hold(retries, windows)
         self._executor.submit(deliveries)
 
     async def _read(self, records: list[Any], windows: Windows, run: int) -> list[Delivery]:
@@ -247,6 +249,7 @@ class ReceiverRunner:
             if seconds:  # Otherwise the partitions were lost, perhaps because a message froze this process.
                 await self._watch.leave()
         self._outcomes.guard.clear()
+        self._mended.end()
         self.throttle.drop_requirements()
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._outcomes.flushed(), _FLUSH_SECONDS)
