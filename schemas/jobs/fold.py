@@ -16,7 +16,7 @@ from .tree import IMPLIED, REPORTS_LOST, UNCOUNTED, CodeNode, Leaf, Node, Outcom
 _AMENDED = {
     "hold": "aborted",
     "lift": "let go on",
-    "drain": "was never closed, and its receivers have passed all that it sent",
+    "drain": "has no sure count, and its receivers have passed all that it sent",
     "overdue": "passed its deadline",
     "lose": "may have lost reports, which Kafka dropped unread",
     "extend": "got a new deadline",
@@ -228,9 +228,11 @@ class _Fold:
         if source.outcome.attempt < 0 and report.outcome.status in FINAL and report.started is not None:
             source.note(report.started, None, "started")
         checkpointed = max(source.outcome.checkpointed, report.outcome.checkpointed)
-        same_attempt = source.outcome[:2] == report.outcome[:2]
+        same_attempt, was_closed = source.outcome[:2] == report.outcome[:2], source.closed
         if self._offer(source, report.outcome, report.at, report.started):
             source.channel, source.orphaned = report.channel, source.orphaned or bool(source.unsent)
+            if source.unsent and not was_closed:  # A publisher that outlived its run may have sent since its drain.
+                source.drained = None
         if same_attempt and (outcome := source.outcome).checkpointed < checkpointed:
             # The next attempt resumes after these messages, so a close that counts fewer must not end their wait.
             detail = (outcome.detail or {}) | {"checkpointed": checkpointed}

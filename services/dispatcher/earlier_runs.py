@@ -62,7 +62,8 @@ class EarlierRuns:
         if await self._has_drained(drain, current):
             noticed = await lost_records.noticed(self._database)
             endings = {each.source.id: _ending(each, readers, noticed) for each in drain.sources}
-            await earlier_runs.end_draining(self._database, endings)
+            closed = {each.source.id for each in drain.sources if each.source.closed}
+            await earlier_runs.end_draining(self._database, endings, closed)
             del self._drains[channel]
 
     async def _readers(self, channel: str | None, sources: list[Unclosed]) -> list[Registration]:

@@ -1,6 +1,6 @@
 """The two waits for a run that left no count: for sources not heard of, and for the messages of an unclosed one."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from ...schemas.jobs.ids import JobId
@@ -45,12 +45,13 @@ async def draining(database: Database) -> list[Unclosed]:
     return [Unclosed(source, created) for source, created in found if source.draining]
 
 
-async def end_draining(database: Database, endings: Mapping[JobId, Drained]) -> None:
+async def end_draining(database: Database, endings: Mapping[JobId, Drained], closed: Container[JobId] = ()) -> None:
+    """`closed` are those that had closed when the wait began. One that has closed since may have sent more."""
     async with database.transaction() as connection:
         forest, nodes = await trees.load_only(connection, endings)
         reports = [
             amend(forest, node, "drain", None)._replace(drained=endings[node.id])
             for node in nodes
-            if isinstance(node, SourceNode) and node.draining
+            if isinstance(node, SourceNode) and node.draining and node.closed == (node.id in closed)
         ]
         await trees.apply(connection, forest, reports)

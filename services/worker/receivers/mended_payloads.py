@@ -74,7 +74,7 @@ class MendedPayloads:
         if at_once:
             await retry_forever("reading mended payloads", partial(self._read_for, retries, windows))
             return True
-        with suppress(UnreachableError, TimeoutError):
+        with suppress(Exception):  # `hold` tries again, and logs why.
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 await self._read_for(retries, windows)
                 return True

@@ -67,8 +67,27 @@ async def test_messages_that_kafka_did_not_acknowledge_are_waited_for(runs, data
     assert (await runs.job(job)).status == "running"
     await runs.handle(job, seq=1)
     [waiting] = await earlier_runs.draining(database)
-    await earlier_runs.end_draining(database, {waiting.source.id: Drained()})
+    await earlier_runs.end_draining(database, {waiting.source.id: Drained()}, {waiting.source.id})
     assert (await runs.job(job)).status == ("done" if forgotten_by == "a retry" else "skipped")
+
+
+@pytest.mark.parametrize("closes", ["during the wait", "after the wait"])
+async def test_a_wait_that_began_before_a_late_close_does_not_stand_for_its_unsent_messages(runs, database, closes):
+    await runs.register()
+    job = await runs.run("error", sources=1)
+    await runs.report(job, "source.opened", channel="c")
+    await runs.run_again(job)
+    await runs.take()
+    await runs.finish(job)
+    await runs.account()
+    [waiting] = await earlier_runs.draining(database)
+    steps = [
+        runs.report(job, "source.closed", channel="c", messages=1, status="error", receivers=["crm"], unsent=[0]),
+        earlier_runs.end_draining(database, {waiting.source.id: Drained()}),
+    ]
+    for step in steps if closes == "during the wait" else reversed(steps):
+        await step
+    assert ((await runs.job(job)).status, len(await earlier_runs.draining(database))) == ("running", 1)
 
 
 async def test_a_retry_keeps_the_cursor_and_the_state_and_a_rerun_takes_them_afresh(runs, database):
