@@ -42,7 +42,8 @@ class _TopicCursor(BaseModel):
 
 
 _TOPIC_CURSOR = TypeAdapter[_TopicCursor | Offsets](_TopicCursor | Offsets)
-"""Release 0.1.0 stored the offsets alone."""
+"""Release 0.1.0 stored the offsets alone, and left out the partitions that it was to read from their start."""
+_RECREATED = "the topic was deleted and made again, and any records that the trigger had not read by then are lost"
 
 
 class TopicSource(Source):
@@ -56,9 +57,9 @@ class TopicSource(Source):
 
     async def first_cursor(self, platform: Platform, spec: EventTrigger) -> bytes:
         with closing(Tail(platform.cluster, spec.topic)) as topic:
-            ends = await topic.ends()
+            offsets = await (topic.starts() if spec.from_beginning else topic.ends())
         topic_id = (await platform.progress.topic_ids([spec.topic])).get(spec.topic)
-        return encode(_TopicCursor(topic_id=topic_id, offsets={} if spec.from_beginning else ends))
+        return encode(_TopicCursor(topic_id=topic_id, offsets=offsets))
 
     async def read(self, platform: Platform, spec: EventTrigger, cursor: bytes) -> Batches:
         """Ends when the topic has been made again. The next call reads the new one from its start."""
@@ -66,9 +67,13 @@ class TopicSource(Source):
         place = stored if isinstance(stored, _TopicCursor) else _TopicCursor(topic_id=None, offsets=stored)
         if not (ids := await progress.topic_ids([spec.topic])):
             raise InvalidError(f"Kafka has no topic {spec.topic!r}, or its ACLs hide it")
-        topic_id = ids[spec.topic]
-        offsets = place.offsets if place.topic_id in (None, topic_id) else {}
+        topic_id, offsets = ids[spec.topic], place.offsets
         with closing(Tail(platform.cluster, spec.topic)) as topic:
+            if place.topic_id is None:
+                offsets = await topic.starts() | offsets
+            elif place.topic_id != topic_id:
+                offsets = Offsets()
+                yield [Arrival(_RECREATED, None)], encode(_TopicCursor(topic_id=topic_id, offsets=offsets))
             while True:
                 arrivals, offsets = await topic.read(offsets)
                 # A record fires only once, so none is taken before it is known which topic it is from.

@@ -45,7 +45,7 @@ class Arrival(NamedTuple):
     where: str
     """Which record or row it is, for the firing's detail."""
     content: bytes | None
-    """None for records that were gone before they were read."""
+    """None for records that were gone before they were read. `where` is then the whole detail."""
 
 
 async def hold(database: Database, holder: UUID) -> set[tuple[int, int]]:
@@ -94,7 +94,7 @@ def firing_for(trigger: Stored, flow: Flow, at: int, arrival: Arrival) -> Pendin
     assert isinstance(trigger.spec, Watcher)
     where, content = arrival
     if content is None:
-        return PendingFiring(trigger, at, Decision("failed", f"Kafka dropped {where} before the trigger read them"))
+        return PendingFiring(trigger, at, Decision("failed", where))
     given = FiringInput(about=where, record=content) if len(content) <= MESSAGE_BYTES else None
     try:
         params = params_for(trigger.spec, flow, content)

@@ -16,7 +16,7 @@ from .read_by_offset import fetch_waiting
 
 Result = TypeVar("Result")
 Offsets = dict[int, int]
-"""The next offset of each partition. One that is not listed is read from its beginning."""
+"""The next offset of each partition. One that is not listed is new, and none of its records has been read."""
 
 _BATCH = 200
 _POLL_SECONDS = 0.5
@@ -52,8 +52,11 @@ class Tail(TopicReader):
         super().__init__(cluster, topic, "triggers", options)
         self._assigned, self._looked = set[int](), -float("inf")
 
+    async def starts(self) -> Offsets:
+        return await self._call(lambda: self._edges(0))
+
     async def ends(self) -> Offsets:
-        return await self._call(self._ends)
+        return await self._call(lambda: self._edges(1))
 
     async def read(self, offsets: Offsets) -> tuple[list[Arrival], Offsets]:
         """The next records, if any come soon, and the offsets after them. Pass those to the next call."""
@@ -67,11 +70,10 @@ class Tail(TopicReader):
         firsts = after | {each.partition(): each.offset() for each in reversed(messages)}
         arrivals = list[Arrival]()
         for partition, first in firsts.items():
-            wanted = offsets.get(partition, first)
+            wanted = offsets.get(partition, 0)
             if first > wanted and (kept := min(first, self._marks(partition)[0])) > wanted:
-                arrivals.append(
-                    Arrival(f"the records at offsets {wanted} to {kept - 1} of partition {partition}", None)
-                )
+                lost = f"the records at offsets {wanted} to {kept - 1} of partition {partition}"
+                arrivals.append(Arrival(f"Kafka dropped {lost} before the trigger read them", None))
         arrivals += [
             Arrival(f"the record at offset {each.offset()} of partition {each.partition()}", each.value())
             for each in messages
@@ -82,8 +84,8 @@ class Tail(TopicReader):
     def _marks(self, partition: int) -> tuple[int, int]:
         return self._consumer.get_watermark_offsets(TopicPartition(self._topic, partition), TIMEOUT_SECONDS)
 
-    def _ends(self) -> Offsets:
-        return {each: self._marks(each)[1] for each in partitions_of(self._consumer, self._topic)}
+    def _edges(self, side: int) -> Offsets:
+        return {each: self._marks(each)[side] for each in partitions_of(self._consumer, self._topic)}
 
     def _assign_new(self, offsets: Offsets) -> Offsets:
         """Returns where it begins in the partitions that it has not read yet."""

@@ -148,6 +148,8 @@ async def test_places_in_a_recreated_topic_are_new_to_adoption_and_to_triggers(o
     own.produce("data.plain", {}, {}, {}, key=b"one partition")
     own.children["triggers"].process.send_signal(signal.SIGCONT)
     await until(lambda: fired(5))
+    [loss] = [each.detail async for each in own.client.firings("fired", result="failed")]
+    assert "deleted and made again" in loss
     await progress.record_topics([team.name("data.plain")])
     assert await adoption.adopt(own.database, "plain", [(0, 0)]) != [before]
     own.kill("triggers")

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import asyncpg
 import pytest
-from confluent_kafka import Producer, TopicPartition
+from confluent_kafka import OFFSET_END, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 from hypothesis import given
 from hypothesis import strategies as st
@@ -161,6 +161,34 @@ async def test_records_that_kafka_dropped_before_they_were_read_are_a_failed_fir
     started = "select count(*) = $2 from anabranch.main_jobs where flow = $1"
     await until(lambda: own.database.fetchval(started, name, jobs))
     lost = f"the records at offsets 3 to {kept_from - 1} of partition 0"
+    assert await until(failures) == [f"Kafka dropped {lost} before the trigger read them"]
+
+
+@pytest.mark.parametrize(("partition", "first"), [(0, 1), (1, 0)], ids=["from_beginning", "an added partition"])
+async def test_a_loss_is_recorded_in_a_partition_that_was_never_read(own, partition, first):
+    """What Kafka had dropped before the trigger was saved is no loss."""
+
+    def send_and_drop(partition):
+        producer.produce(topic, b"{}", partition=partition)
+        producer.flush()
+        for dropping in admin.delete_records([TopicPartition(topic, partition, OFFSET_END)]).values():
+            dropping.result()
+
+    async def failures():
+        return [each.detail async for each in own.client.firings(name, result="failed")]
+
+    await own.client.put_flow(name := f"unread-{partition}")
+    admin, topic = AdminClient({"bootstrap.servers": own.kafka}), make_topic(own, name)
+    trigger = {"type": "event", "flow": name, "topic": topic, "from_beginning": True}
+    for dropping in admin.delete_records([TopicPartition(topic, 0, 1)]).values():
+        dropping.result()
+    await own.client.put_trigger(name, **trigger, enabled=False)
+    admin.create_partitions([NewPartitions(topic, 2)])[topic].result()
+    await until(lambda: len(admin.list_topics(topic).topics[topic].partitions) == 2)
+    producer = Producer({"bootstrap.servers": own.kafka})
+    send_and_drop(partition)
+    await own.client.put_trigger(name, **trigger)
+    lost = f"the records at offsets {first} to {first} of partition {partition}"
     assert await until(failures) == [f"Kafka dropped {lost} before the trigger read them"]
 
 
