@@ -46,6 +46,7 @@ _NEXT_DUES = """
 """
 # The worker itself reports a batch that runs too long, and can say which task it was.
 GRACE_SECONDS = 2
+_LEAST_HOLD_SECONDS = 60
 
 
 class Load(NamedTuple):
@@ -70,6 +71,11 @@ class Exchanged(NamedTuple):
     granted: list[tuple[int, StepSpec, list[Row]]]
     """Leases, with their steps and their tasks."""
     lost: list[int]
+
+
+def hold_seconds(step: StepSpec) -> float:
+    """For so long a handler that runs on past `max_run_time` keeps its task's key."""
+    return max(step.max_run_time, _LEAST_HOLD_SECONDS)
 
 
 async def seconds_until_work(database: Database, name: str, steps: Mapping[str, str]) -> float | None:
@@ -138,7 +144,10 @@ async def _grant(
                 room -= len(tasks)
     rows: list[tuple[Any, ...]] = []
     for lease, step, tasks in granted:
-        ends = locked.now + int(lease_seconds * SECOND), locked.now + int((step.max_run_time + GRACE_SECONDS) * SECOND)
+        # A worker that is cut off, or whose loop is blocked, cannot ask for the hold when it is needed.
+        hold = hold_seconds(step) if any(task["key"] is not None for task in tasks) else 0
+        seconds = step.max_run_time + hold + GRACE_SECONDS
+        ends = locked.now + int(lease_seconds * SECOND), locked.now + int(seconds * SECOND)
         rows.append((locked.id, lease, step.name, robot, *ends, array_text(task[0] for task in tasks)))
     if rows:
         await locked.connection.executemany(_GRANT, rows)

@@ -17,7 +17,7 @@ from ....schemas.values.exact import encode_exactly
 from ....sdk.handlers.signatures import is_async
 from ....sdk.handlers.unfinished import finish, is_unfinished
 from ....sdk.pipelines.definition import StepDefinition, Task
-from ....store.pipelines.batch_leases import GRACE_SECONDS, Claimed
+from ....store.pipelines.batch_leases import GRACE_SECONDS, Claimed, hold_seconds
 from ....store.pipelines.task_claims import ClaimedTask
 from ....store.pipelines.task_outcomes import Kept, TaskOutcome
 from ..execution import log_capture
@@ -29,7 +29,6 @@ from .quick_retries import QuickRetries
 log = logging.getLogger("anabranch")
 
 _CLEANUP_SECONDS = 1
-_LEAST_HOLD_SECONDS = 60
 
 _leftovers = Leftovers("pipeline steps", SPARE_THREADS)
 
@@ -64,7 +63,7 @@ class Batch:
         self.outlasting: ClaimedTask | None = None
         """A task with a key whose handler runs on after the batch's time."""
         self._kept: Kept | None = None
-        self._hold_seconds = max(claimed.step.max_run_time, _LEAST_HOLD_SECONDS)
+        self._hold_seconds = hold_seconds(claimed.step)
         self._deciding = threading.Lock()
         """Its handler's thread and its time limit may both give a task an outcome, and only one must."""
 
@@ -94,7 +93,7 @@ class Batch:
         with self._deciding:
             if self._current and self._current.key is not None:
                 self.outlasting = self._current
-                # At once, since publishing the other tasks' results may take longer than the lease has left.
+                # At once, so that the time for publishing the other tasks' results is the whole of a hold.
                 self._kept = Kept([each.number for each in self.claimed.tasks], self._hold_seconds + GRACE_SECONDS)
             elif self._first:
                 self.ended.append(self._too_long(self._first, "failed"))

@@ -1,53 +1,107 @@
-"""A plain step whose thread runs on after `max_run_time`, with a worker's own cycles and no broker."""
+"""A step whose handler runs past `max_run_time`, with a worker's own cycles and no broker."""
 
+import asyncio
 import threading
-from types import SimpleNamespace
 
 import pytest
-from support.system import until
+from support.step_publisher import LEASE, Publisher
+from support.system import move_clock, until
 
 from anabranch.schemas.access import PLATFORM
 from anabranch.sdk import App
-from anabranch.services.worker.pipelines import batch
 from anabranch.services.worker.pipelines.runner import PipelineRunner
-from anabranch.store.pipelines import pipelines, task_registration
+from anabranch.store.pipelines import batch_leases, pipelines, task_registration
 from anabranch.streams.background.supervisor import background
 
 
-@pytest.mark.parametrize("returns", [True, False])
-async def test_its_key_waits_for_the_thread_and_other_keys_go_on(database, monkeypatch, returns):
-    pipeline, go_on, written = App().pipeline("p"), threading.Event(), []
+class Overrun:
+    """The first attempt at the task `first` hangs. `second` has its key, and `other` has another."""
 
-    @pipeline.step(threads=1, max_run_time=0.5, backoff=0)
-    def write(params, task):
+    def __init__(self, database):
+        self.database, self.go_on, self.begun, self.written = database, threading.Event(), [], []
+
+    def write(self, params, task):
+        self.begun.append(task.id)
         if (task.id, task.attempt) == ("first", 1):
-            go_on.wait()
-        written.append(task.id)
+            self.go_on.wait()
+        self.written.append(task.id)
 
-    async def statuses():
-        return dict(await database.fetch("select id, status::text from anabranch.tasks"))
+    async def write_async(self, params, task):
+        if (task.id, task.attempt) == ("first", 1):
+            await asyncio.Event().wait()
+        self.written.append(task.id)
 
-    async def has_ended(task):
-        return (await statuses())[task] in ("done", "error")
+    async def runner(self, handler, **options):
+        pipeline, self.publisher = App().pipeline("p"), Publisher(self.database)
+        pipeline.step(threads=1, max_run_time=0.5, backoff=0, **options)(handler)
+        await pipelines.declare(self.database, "p", pipeline.spec)
+        keys = {"first": "a", "second": "a", "other": "b"}
+        tasks = [task_registration.NewTask(name, key, b"1") for name, key in keys.items()]
+        await task_registration.register(self.database, PLATFORM, "p", tasks, replace=False, since=None, key=None)
+        self.publisher.acknowledged.set_result({})
+        return PipelineRunner(pipeline, "w", self.publisher)
 
-    monkeypatch.setattr(batch, "_LEAST_HOLD_SECONDS", 3600 if returns else 0)
-    await pipelines.declare(database, "p", pipeline.spec)
-    keys = {"first": "a", "second": "a", "other": "b"}
-    tasks = [task_registration.NewTask(name, key, b"1") for name, key in keys.items()]
-    await task_registration.register(database, PLATFORM, "p", tasks, replace=False, since=None, key=None)
-    publisher = SimpleNamespace(
-        database=database, cluster=SimpleNamespace(settings=SimpleNamespace(lease_seconds=3600))
-    )
-    try:
-        async with background(pipeline=PipelineRunner(pipeline, "w", publisher).run):
-            await until(lambda: has_ended("other"))
-            assert written == ["other"]
-            if returns:
-                go_on.set()
-                await until(lambda: has_ended("second"))
-                assert written == ["other", "first", "first", "second"]
-            else:
-                await until(lambda: has_ended("first"))
-                assert await statuses() == {"first": "error", "second": "waiting", "other": "done"}
-    finally:
-        go_on.set()
+    async def statuses(self):
+        return dict(await self.database.fetch("select id, status::text from anabranch.tasks"))
+
+    async def ended(self, task):
+        async def has_ended():
+            return (await self.statuses())[task] in ("done", "error")
+
+        await until(has_ended)
+
+
+@pytest.fixture
+def overrun(database, monkeypatch):
+    monkeypatch.setattr(batch_leases, "_LEAST_HOLD_SECONDS", LEASE / 2)
+    yield (overrun := Overrun(database))
+    overrun.go_on.set()
+
+
+@pytest.mark.parametrize("channel", [None, "sent"])
+async def test_its_key_waits_for_the_thread_and_other_keys_go_on(overrun, channel):
+    async with background(pipeline=(await overrun.runner(overrun.write, channel=channel)).run):
+        await overrun.ended("other")
+        assert overrun.written == ["other"]
+        overrun.go_on.set()
+        await overrun.ended("second")
+    assert overrun.written == ["other", "first", "first", "second"]
+    assert len(overrun.publisher.sent) == (3 if channel else 0)
+
+
+async def test_a_task_whose_thread_outlasts_the_hold_is_an_error(overrun, monkeypatch):
+    monkeypatch.setattr(batch_leases, "_LEAST_HOLD_SECONDS", 0)
+    async with background(pipeline=(await overrun.runner(overrun.write)).run):
+        await overrun.ended("other")
+        await overrun.ended("first")
+    assert await overrun.statuses() == {"first": "error", "second": "waiting", "other": "done"}
+
+
+async def test_an_async_handler_is_cancelled_and_its_key_goes_on(overrun):
+    async with background(pipeline=(await overrun.runner(overrun.write_async)).run):
+        await overrun.ended("second")
+    assert [each for each in overrun.written if each != "other"] == ["first", "second"]
+
+
+async def test_its_key_is_held_though_the_worker_could_not_say_so_in_time(overrun, database):
+    runner = await overrun.runner(overrun.write)
+    await runner._cycle()
+    await until(lambda: overrun.begun)
+    await move_clock(database, 30)
+    await batch_leases.reclaim_and_admit(database, LEASE)
+    async with background(pipeline=runner.run):
+        await overrun.ended("other")
+        assert overrun.begun == ["first", "other"]
+        overrun.go_on.set()
+        await overrun.ended("second")
+    assert overrun.written == ["other", "first", "first", "second"]
+
+
+async def test_a_drain_gives_a_held_key_back(overrun):
+    """The process then ends, and its thread with it."""
+    runner = await overrun.runner(overrun.write)
+    async with background(pipeline=runner.run):
+        await overrun.ended("other")
+        await runner.drain(0)
+        await until(lambda: not runner.held)
+    assert await overrun.statuses() == {"first": "waiting", "second": "waiting", "other": "done"}

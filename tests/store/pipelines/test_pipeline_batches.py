@@ -6,13 +6,13 @@ import time
 from types import SimpleNamespace
 
 import pytest
+from support.step_publisher import LEASE, Publisher
 from support.system import move_clock, until
 
 from anabranch.schemas.access import PLATFORM
 from anabranch.schemas.paging import Paging
 from anabranch.schemas.pipelines.models import PipelineSpec, StepSpec
 from anabranch.sdk import App
-from anabranch.services.worker.clock import Clock
 from anabranch.services.worker.pipelines.batch import Batch
 from anabranch.services.worker.pipelines.runner import PipelineRunner
 from anabranch.store.pipelines import batch_leases, pipelines, task_reads, task_registration
@@ -20,8 +20,6 @@ from anabranch.store.pipelines.batch_leases import Claimed, Load
 from anabranch.store.pipelines.task_claims import ClaimedTask
 from anabranch.store.pipelines.task_outcomes import BatchProgress, TaskOutcome
 from anabranch.streams.background.supervisor import background
-
-LEASE = 3600
 
 
 class Bench:
@@ -144,34 +142,6 @@ async def test_a_reordering_sends_no_task_into_a_step_where_its_key_is_running(b
     assert await bench.drain() == rounds
 
 
-class Publisher:
-    """Kafka takes messages and never acknowledges them."""
-
-    cluster, clock = SimpleNamespace(settings=SimpleNamespace(lease_seconds=LEASE)), Clock()
-
-    def __init__(self, database):
-        self.database, self.sent, self.loop = database, [], asyncio.get_running_loop()
-
-    def now(self):
-        return 0
-
-    def topic(self, channel):
-        return channel
-
-    async def receivers(self, channel):
-        return ["bus"]
-
-    async def writer(self, channel):
-        return None
-
-    async def send(self, records):
-        self.sent += records
-        return await self.acknowledged
-
-    def report(self, root, event):
-        return asyncio.create_task(asyncio.sleep(0))
-
-
 @pytest.fixture
 async def sender(bench):
     """A claimed batch of a step that publishes. `freeze` is called in its handler."""
@@ -184,7 +154,6 @@ async def sender(bench):
     await pipelines.declare(bench.database, "p", pipeline.spec)
     await bench.register("1")
     await bench.claim()
-    publisher.acknowledged = asyncio.get_running_loop().create_future()
     batch, runner = (
         Batch(bench.running["1"], pipeline.steps["a"], time.monotonic_ns(), LEASE),
         PipelineRunner(pipeline, "w", publisher),
