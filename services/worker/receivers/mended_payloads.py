@@ -4,7 +4,6 @@ import asyncio
 import logging
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -66,25 +65,16 @@ class MendedPayloads:
             else:
                 self._unmended_from = oldest
 
-    async def admit(self, retries: list[Delivery], windows: Windows, *, at_once: bool) -> bool:
-        """A retry may come a second time, or stand in line ahead of a mend that will not run again.
-
-        With `at_once`, it waits for PostgreSQL. Otherwise it may return False, and the retries then need `hold`.
-        """
-        if at_once:
-            await retry_forever("reading mended payloads", partial(self._read_for, retries, windows))
-            return True
-        with suppress(Exception):  # `hold` tries again, and logs why.
-            async with asyncio.timeout(_PATIENCE_SECONDS):
-                await self._read_for(retries, windows)
-                return True
-        return False
+    async def read_for(self, retries: list[Delivery], windows: Windows) -> None:
+        """A retry may come a second time, or stand in line ahead of a mend that will not run again."""
+        await retry_forever("reading mended payloads", partial(self._refresh, windows))
+        await retry_forever("reading mended payloads", partial(self._mend_retries, retries))
 
     def hold(self, retries: list[Delivery], windows: Windows) -> None:
         """Keeps them in their lines until their mends are known, and until the holds that they have are over."""
 
         async def wait() -> None:
-            await self.admit(retries, windows, at_once=True)
+            await self.read_for(retries, windows)
             for each in earlier:
                 await asyncio.shield(each)
 
@@ -108,10 +98,6 @@ class MendedPayloads:
                 and (mend := mends.get(identity(each.content)))
             ):
                 each.mend(mend.value)
-
-    async def _read_for(self, retries: list[Delivery], windows: Windows) -> None:
-        await self._refresh(windows)
-        await self._mend_retries(retries)
 
     async def _refresh(self, windows: Windows) -> None:
         firsts = [position(at[1], each.checkpoint()[0]) for at, each in windows.items() if at[0] == self._topic]

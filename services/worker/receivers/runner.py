@@ -102,8 +102,9 @@ class ReceiverRunner:
         self._readings.admit(deliveries, windows)
         self._retries.admit(retries := [each for each in deliveries if each.urgency])
         spec = self._registration.spec
-        are_mended = not retries or await self._mended.admit(retries, windows, at_once=bool(spec.match))
-        self._mended.apply(deliveries)  # Before `match` reads them.
+        if retries and spec.match:  # It reads the payloads now.
+            await self._mended.read_for(retries, windows)
+        self._mended.apply(deliveries)
         if spec.match and self._registration.format == "registry":
             read = await decoded_reader(self._publisher.formats, "registry", deliveries)
             deliveries = keep_matching(deliveries, spec, self._outcomes, self._publisher.clock.now(), read)
@@ -114,7 +115,7 @@ class ReceiverRunner:
             self._executor.call = partial(self._watch.call, self._call)
         if retries:
             self._outcomes.guard.admit(deliveries, self._registration.channel)
-        if not are_mended:
+        if retries and not spec.match:
             self._mended.hold(retries, windows)
         self._executor.submit(deliveries)
 
