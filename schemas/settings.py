@@ -111,6 +111,7 @@ class Settings(BaseSettings):
         default=None, ge=1, le=65_535, description="An internal port for probes and metrics. It asks for no credential."
     )
     probe_host: str = Field(default="127.0.0.1", description="The address that this port listens on.")
+    probe_metrics: bool = Field(default=True, description="Whether this port serves `/metrics`.")
     stuck_seconds: Seconds = Field(
         default=360, description="How long a loop may stand still before `/healthz` fails. Keep it above a rebalance."
     )

@@ -5,6 +5,8 @@ and the migration hook has them before anything else is installed.
 {{- define "anabranch.environment" -}}
 {{- $values := .root.Values -}}
 {{- $kafka := $values.kafka -}}
+{{- $scraped := or $values.serviceMonitor.enabled $values.alerts.enabled $values.dashboard.enabled
+  $values.keda.prometheusAddress $values.networkPolicy.enabled -}}
 {{- $plain := dict
   "ANABRANCH_KAFKA" $kafka.servers
   "ANABRANCH_TOPIC_PREFIX" $kafka.topicPrefix
@@ -15,6 +17,7 @@ and the migration hook has them before anything else is installed.
   "ANABRANCH_LOG_FORMAT" "json"
   "ANABRANCH_PROBE_HOST" $values.listenAddress
   "ANABRANCH_PROBE_PORT" 9090
+  "ANABRANCH_PROBE_METRICS" (not (not $scraped))
   "ANABRANCH_DRAIN_SECONDS" $values.drainSeconds
 -}}
 {{- $secret := dict "ANABRANCH_DATABASE" (list $values.database.existingSecret $values.database.urlKey) -}}

@@ -37,6 +37,8 @@ def serve_probes(settings: Settings, health: Health) -> None:
     def reply_to(path: str) -> tuple[int, str, bytes]:
         try:
             match path:
+                case "/metrics" if not settings.probe_metrics:
+                    return 404, _TEXT, b"this port serves /metrics only with ANABRANCH_PROBE_METRICS=true\n"
                 case "/metrics":
                     return 200, CONTENT_TYPE_LATEST, ask(health.metrics())
                 case "/healthz":

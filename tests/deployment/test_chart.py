@@ -128,6 +128,21 @@ def test_pods_reach_the_api_without_the_proxy():
     assert variables(objects, "dispatcher")["NO_PROXY"] == ".svc,jobs-anabranch-api"
 
 
+@pytest.mark.parametrize(
+    ("values", "served"),
+    [
+        ({}, "false"),
+        ({"settings": {"ANABRANCH_PROBE_METRICS": True}}, "true"),
+        *(
+            ({name: EXTRAS[name]}, "true")
+            for name in ("serviceMonitor", "alerts", "dashboard", "keda", "networkPolicy")
+        ),
+    ],
+)
+def test_metrics_need_no_credential_only_where_the_values_ask_for_them(values, served):
+    assert variables(render(values), "api")["ANABRANCH_PROBE_METRICS"] == served
+
+
 def test_the_values_in_the_docs_render(tmp_path):
     """The first block is a whole `values.yaml`, and each later one adds to it."""
     files = []
