@@ -15,7 +15,7 @@ from ..clock import Clock
 from . import log_capture
 from .breaker import FailureHistory
 from .failures import classify, is_teardown, ungroup
-from .hung_threads import Hang
+from .hung_threads import FreedKeys, Hang, Overwritten
 from .isolation import isolated
 from .key_scheduler import Item, KeyedWork, KeyScheduler
 from .thread_pool import SPARE_THREADS, Abandoned, Stopped
@@ -69,6 +69,9 @@ class Listener(Generic[Heard]):
     def refunded(self, task: Heard) -> None:
         """The attempt does not count, and the next will have the same number."""
 
+    def overwritten(self, task: Heard, error: Overwritten) -> None:
+        """It had succeeded, and its work can no longer be relied on."""
+
 
 class _Slot(Generic[Item]):
     """A long-lived asyncio task: one per message would cost more than all the rest of the work on it."""
@@ -107,6 +110,7 @@ class Executor(Generic[Item]):
         self._backoffs: dict[Item, asyncio.TimerHandle] = {}
         self._held: dict[asyncio.Future[None], list[Item]] = {}
         self._hangs: dict[asyncio.Future[None], Hang[Item]] = {}
+        self._freed = FreedKeys[Item](self._fail_overwritten)
         self._slots: list[_Slot[Item]] = []
         self._asleep: list[_Slot[Item]] = []
         self._awake_idle = 0
@@ -305,6 +309,8 @@ class Executor(Generic[Item]):
             failure = PermanentError(f"its result could not be reported: {format_error(error)}")
             self._fail(task, failure, started, ended)()
             return
+        if self._freed.latest:
+            self._freed.succeeded(task)
         self._scheduler.release(task)
 
     def _end_batch(self, tasks: list[Item], results: list[Any], started: int, ended: int) -> None:
@@ -330,9 +336,16 @@ class Executor(Generic[Item]):
         self._throttle.leftovers.add(thread)
         seconds = self.policy.timeout - (ended - slot.started) / 1e6
         aborted = self._aborted if not isinstance(error, Stopped) else None
-        hang = Hang(thread, next_steps, seconds, aborted, self._wake_slots)
+        hang = Hang(thread, next_steps, seconds, aborted, self._wake_slots, self._freed)
         self._hangs[hang.over] = hang
         hang.over.add_done_callback(self._hangs.pop)
+
+    def _fail_overwritten(self, is_at_risk: Callable[[Item], bool], last: Item | None) -> None:
+        for slot in self._slots:
+            if slot.tasks and any(map(is_at_risk, slot.tasks)):
+                self._interrupt(slot, Overwritten())
+        if last is not None and is_at_risk(last):
+            self._listener.overwritten(last, Overwritten())
 
     def _own(self, task: Item, error: BaseException) -> BaseException:
         """Each task of a batch that was stopped has its own reason."""

@@ -28,6 +28,11 @@ class KeyedWork:
         return id(self) if self.key is None else self.key
 
     @property
+    def payload(self) -> object:
+        """Tasks of one line with equal payloads write the same."""
+        return self
+
+    @property
     def tried(self) -> bool:
         return self.failures is not None and self.failures.tried
 

@@ -94,6 +94,10 @@ class Delivery(KeyedWork):
         return place if (place := self.first_position) >= 0 else self.id
 
     @property
+    def payload(self) -> bytes | None:
+        return self.value
+
+    @property
     def is_forced(self) -> bool:
         """Of a retry: whether it is meant to write over later messages of its key."""
         return FORCE in dict(self.headers)

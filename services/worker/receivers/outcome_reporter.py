@@ -23,6 +23,7 @@ from ....streams.consuming.offset_window import Window
 from ....streams.event_writer import EncodedEvent
 from ..execution.executor import Listener
 from ..execution.failures import describe_failure
+from ..execution.hung_threads import Overwritten
 from ..execution.thread_pool import Stopped
 from ..publisher import KafkaPublisher
 from .abort_cache import Aborts, Dropped, NothingToReport
@@ -120,9 +121,16 @@ class Outcomes(Listener[Delivery]):
             started = ended
         elif isinstance(error, Dropped):
             detail["dropped"] = self._has_dropped = True
-        if status in ("error", "aborted") and (content := task.content).size <= COPY_BYTES:
-            detail["message"] = content
+        if status in ("error", "aborted"):
+            detail |= _copy_of(task)
         return self._finished(task, status, started, ended, detail)
+
+    def overwritten(self, task: Delivery, error: Overwritten) -> None:
+        """Its offset is settled and its sources have ended. One more attempt outranks the one that succeeded."""
+        task.attempt += 1
+        now, sources = self._now(), len(task.sources.opened) if task.sources else 0
+        event = {"type": "receiver.finished", "status": "error", "error": str(error), "started": now, "at": now}
+        self._add(task, event | {"asked": task.asked, "sources": sources} | _copy_of(task))
 
     def rejected(self, rejection: Rejection, window: Window) -> None:
         self._rejections.append(rejection)
@@ -227,3 +235,7 @@ class Outcomes(Listener[Delivery]):
     async def _reject(self, rejections: list[Rejection]) -> None:
         async with self._publisher.database.transaction() as connection:
             await reject(connection, rejections)
+
+
+def _copy_of(task: Delivery) -> dict[str, Any]:
+    return {"message": content} if (content := task.content).size <= COPY_BYTES else {}

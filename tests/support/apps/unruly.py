@@ -98,6 +98,14 @@ def hangs(message: Message):
         threading.Event().wait()
 
 
+@app.receiver("writes-late", channel="writes-late", timeout=1)
+def writes_late(message: Message):
+    note("writes-late", message)
+    if (gate := message.data.get("gate")) and not is_open(f"{gate}-no-more"):
+        wait_for(gate)
+        write(root=gate)
+
+
 @app.flow("hangs")
 def hanging_flow(job: Job):
     write(root=job.id)

@@ -22,6 +22,7 @@ async def system(servers, tmp_path_factory):
         await system.start("api", "rollup")
         system.variables["ANABRANCH_PROBE_PORT"] = str(port := free_ports(0)[0])
         system.health = f"http://127.0.0.1:{port}/healthz"
+        system.variables["ANABRANCH_PROBE_METRICS"] = "false"
         await system.start(worker="unruly --jobs 2")
         yield system
 
@@ -184,6 +185,49 @@ async def test_a_hung_call_holds_no_other_key_and_an_abort_frees_its_own(system,
     assert (others.status, (await client.job(behind.id)).final) == ("done", False)
     await client.abort(hung.id)
     assert [(await client.wait(job.id, 60)).status for job in (hung, behind)] == ["aborted", "done"]
+
+
+async def given_up(system, gate, key, *, delete=False):
+    """A job whose one message hangs until the gate opens, and which is then aborted or deleted."""
+    hung = await system.client.start("send", {"channel": "writes-late", "messages": [{"key": key, "gate": gate}]})
+    await until(lambda: system.ledger(hung.id))
+    await system.client.abort(hung.id)
+    await system.client.wait(hung.id, 60)
+    if delete:
+        await system.client.delete(hung.id)
+    return hung
+
+
+@pytest.mark.parametrize("delete", [False, True])
+async def test_a_message_that_a_given_up_thread_may_have_written_over_does_not_stay_done(system, client, delete):
+    await given_up(system, gate := f"late-{delete}", gate, delete=delete)
+    later = await system.run("send", channel="writes-late", messages=[{"key": gate}])
+    assert later.status == "done"
+    system.open_gate(gate)
+    await system.job_when(later.id, lambda job: job.status == "error")
+    [subjob] = await system.jobs(root_id=later.id, kind="receiver")
+    assert "may have written over it" in subjob.error
+    await client.retry(subjob.id, force=delete)
+    await system.job_when(later.id, lambda job: job.status == "done")
+    assert len(system.ledger(later.id)) == 2
+
+
+@pytest.mark.parametrize("mended", [False, True])
+async def test_a_retry_beside_its_own_given_up_thread_stays_done_unless_it_was_mended(system, client, mended):
+    hung = await given_up(system, gate := f"own-{mended}", gate)
+    system.open_gate(f"{gate}-no-more")
+    [subjob] = await until(lambda: system.jobs(root_id=hung.id, kind="receiver", status="aborted"))
+    await client.retry(subjob.id, **({"data": {"mended": True}} if mended else {}))
+    await system.job_when(subjob.id, lambda job: job.status == "done")
+    system.open_gate(gate)
+    await until(lambda: system.ledger(gate))
+    await system.run("send", channel="writes-late", messages=[{"key": "another"}])
+    await system.job_when(subjob.id, lambda job: job.status == ("error" if mended else "done"))
+
+
+async def test_the_probe_port_can_keep_the_metrics_to_itself(system):
+    async with aiohttp.request("GET", system.health.replace("healthz", "metrics")) as reply:
+        assert (reply.status, "ANABRANCH_PROBE_METRICS" in await reply.text()) == (404, True)
 
 
 async def test_a_worker_whose_slots_hang_claims_nothing_and_is_not_healthy(system, client):

@@ -52,6 +52,9 @@ class Rig(Listener):
         if status != "retry":
             self.ended[task.number] = status, task.attempt, text
 
+    def overwritten(self, task, error):
+        self.ended[task.number] = "overwritten", None
+
 
 class Unprintable(Exception):
     def __str__(self):
@@ -228,6 +231,36 @@ async def test_a_hung_thread_holds_only_its_own_key_until_an_abort(release, max_
     await until(lambda: 2 in rig.ended)
     await rig.executor.stop(0)
     assert (rig.ended[aborted][0], calls.count(0), rig.ended[2]) == ("aborted", 1, ("done", None))
+
+
+@pytest.mark.parametrize("is_running", [False, True])
+async def test_a_thread_that_returns_after_its_key_was_freed_undoes_the_keys_last_success(release, is_running):
+    """A call that is under way then may have written before the thread did, so it is made again."""
+    calls, go_on = [], threading.Event()
+
+    def handler(number):
+        calls.append(number)
+        if number in (0, 4):
+            (go_on if number else release).wait()
+
+    rig = Rig(handler, timeout=0.5)
+    rig.submit(b"a", b"a", b"a", b"other")
+    await until(lambda: 0 in calls)
+    rig.aborted.add(0)
+    rig.executor.stop_unwanted()
+    await until(lambda: 2 in rig.ended)
+    rig.executor.policy = ReceiverSpec(channel="c", backoff=0)
+    if is_running:
+        rig.submit(b"a", first=4)
+        await until(lambda: 4 in calls)
+    release.set()
+    await until(lambda: rig.ended[2][0] == "overwritten")
+    go_on.set()
+    rig.submit(b"a", first=5)
+    await until(lambda: 5 in rig.ended)
+    await rig.executor.stop(0)
+    assert [rig.ended[number][0] for number in (0, 1, 3, 5)] == ["aborted", "done", "done", "done"]
+    assert (calls.count(4), rig.ended.get(4)) == ((2, ("done", None)) if is_running else (0, None))
 
 
 async def test_an_aborted_thread_that_is_within_its_timeout_keeps_its_key(release):
