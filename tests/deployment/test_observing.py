@@ -188,6 +188,18 @@ async def test_one_trace_and_json_logs_follow_a_job_and_hold_no_secret(release):
     assert (lines[1]["message"].count("[secret]"), lines[1]["exception"]) == (2, "ValueError: [secret]")
 
 
+async def test_what_is_stored_of_a_flow_its_source_and_a_task_holds_no_secret(release):
+    client, flow = release.client, await release.run("blurt")
+    [source] = await release.jobs(root_id=flow.id, kind="source")
+    await client.register_task("blurting", id="careless")
+
+    async def failed_task():
+        return (task := await client.task("blurting", "careless")).status == "error" and task
+
+    stored = [repr(each) for each in (flow, source, await client.execution_log(flow.id), await until(failed_task))]
+    assert [("[secret]" in text, KAFKA_PASSWORD in text) for text in stored] == [(True, False)] * 4
+
+
 async def test_the_doctor_passes_a_sound_set_up(release):
     status, output, errors = await release.command("doctor")
     passed = {line.split()[1] for line in output.splitlines() if line.startswith("ok")}

@@ -25,6 +25,19 @@ async def spread(job: Job, count: int = 1, says: dict | None = None):
     await asyncio.sleep(0.15)
 
 
+@app.flow("blurt")
+async def blurt(job: Job):
+    async with job.source("registry", channel="wide"):
+        log.warning(os.environ["ANABRANCH_KAFKA_PASSWORD"])
+        raise PermanentError(os.environ["ANABRANCH_KAFKA_PASSWORD"])
+
+
+@app.pipeline("blurting").step()
+def blurt_too(params):
+    log.warning(os.environ["ANABRANCH_KAFKA_PASSWORD"])
+    raise PermanentError(os.environ["ANABRANCH_KAFKA_PASSWORD"])
+
+
 @app.flow("linger")
 async def linger(job: Job):
     await wait_at("lingered")

@@ -13,6 +13,7 @@ from anabranch.schemas.registry.models import ReceiverSpec
 from anabranch.sdk import Unavailable
 from anabranch.services.worker.clock import Clock
 from anabranch.services.worker.execution.blame import Blame, blame
+from anabranch.services.worker.execution.breaker import Breaker, FailureHistory
 from anabranch.services.worker.execution.executor import Executor, Listener
 from anabranch.services.worker.execution.key_scheduler import KeyedWork
 from anabranch.services.worker.execution.throttle import Throttle
@@ -104,6 +105,13 @@ def test_a_restart_of_the_target_costs_no_message_however_few_keys_wait(error, k
 
 def test_broken_connections_on_ten_keys_cost_no_message():
     assert Simulation(10, outage(ConnectionResetError, 60)).errors == {}
+
+
+def test_the_cause_that_the_breaker_shows_holds_no_secret(monkeypatch):
+    monkeypatch.setattr("anabranch.schemas.values.masking._secrets", ["hunter2"])
+    breaker = Breaker()
+    breaker.failed(FailureHistory(0), Unavailable("refused hunter2"), 0, first=True, last=False)
+    assert breaker.cause.endswith("refused [secret]")
 
 
 def test_a_target_that_refuses_connections_gets_only_probes():
