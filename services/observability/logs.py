@@ -50,7 +50,7 @@ class _Text(logging.Formatter):
         return f"{time} {record.levelname} {record.name}: {text}"
 
 
-class _Json(_Text):
+class _Json(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         entry = {"time": time, "level": record.levelname, "logger": record.name}

@@ -45,7 +45,7 @@ async def draining(database: Database) -> list[Unclosed]:
     return [Unclosed(source, created) for source, created in found if source.draining]
 
 
-async def end_draining(database: Database, endings: Mapping[JobId, Drained], closed: Container[JobId] = ()) -> None:
+async def end_draining(database: Database, endings: Mapping[JobId, Drained], closed: Container[JobId]) -> None:
     """`closed` are those that had closed when the wait began. One that has closed since may have sent more."""
     async with database.transaction() as connection:
         forest, nodes = await trees.load_only(connection, endings)

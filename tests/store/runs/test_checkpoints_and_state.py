@@ -41,7 +41,7 @@ async def test_a_lost_robots_checkpoint_is_handed_on_and_its_messages_are_waited
     await runs.finish(job)
     await runs.account()
     await earlier_runs.end_draining(
-        database, {each.source.id: Drained() for each in await earlier_runs.draining(database)}
+        database, {each.source.id: Drained() for each in await earlier_runs.draining(database)}, ()
     )
     await runs.handle(job, seq=0)
     assert "crm: 1 of 2" in (await runs.job(job)).waiting_for
@@ -83,7 +83,7 @@ async def test_a_wait_that_began_before_a_late_close_does_not_stand_for_its_unse
     [waiting] = await earlier_runs.draining(database)
     steps = [
         runs.report(job, "source.closed", channel="c", messages=1, status="error", receivers=["crm"], unsent=[0]),
-        earlier_runs.end_draining(database, {waiting.source.id: Drained()}),
+        earlier_runs.end_draining(database, {waiting.source.id: Drained()}, ()),
     ]
     for step in steps if closes == "during the wait" else reversed(steps):
         await step
