@@ -57,7 +57,7 @@ async def run_again(database: Database, caller: Caller, name: str, firing_id: st
         if row["result"] != "failed":
             raise ConflictError(f"only a `failed` firing can be run again, and this one is `{row['result']}`")
         if row["input"] is None and trigger.spec.polled:
-            raise ConflictError("its record was not kept: run the trigger with the record's fields as `params`")
+            raise ConflictError("no record is kept with it: to make up for one, run the trigger with `params`")
         given = FiringInput.model_validate_json(row["input"] or b'{"about": "run again"}')
         if given.record is None:
             return await _fire(connection, _plain(trigger, row["scheduled"], given))
