@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
@@ -103,14 +103,17 @@ class Executor(Generic[Item]):
         clock: Clock,
         throttle: Throttle,
         batch_size: int | None = None,
+        freed: FreedKeys[Item] | None = None,
     ) -> None:
+        """`freed` is handed from each executor of a receiver to the next."""
         self.policy, self.call, self._listener, self._now = policy, call, listener, clock.now
         self._throttle, self._batch_size, throttle.on_open = throttle, batch_size, self._wake_slots
         self._loop, self._scheduler = asyncio.get_running_loop(), KeyScheduler[Item]()
         self._backoffs: dict[Item, asyncio.TimerHandle] = {}
         self._held: dict[asyncio.Future[None], list[Item]] = {}
         self._hangs: dict[asyncio.Future[None], Hang[Item]] = {}
-        self._freed = FreedKeys[Item](self._fail_overwritten)
+        self._freed = freed or FreedKeys[Item]()
+        self._freed.on_returned = self._fail_overwritten
         self._slots: list[_Slot[Item]] = []
         self._asleep: list[_Slot[Item]] = []
         self._awake_idle = 0
@@ -148,6 +151,8 @@ class Executor(Generic[Item]):
                 while running := [each for each in (*runners, *self._hangs) if not each.done()]:
                     await asyncio.wait(running)
         self._slots = []
+        for hang in list(self._hangs.values()):
+            hang.give_up()
         for runner in runners:
             runner.cancel()
 
@@ -268,6 +273,9 @@ class Executor(Generic[Item]):
                     raise PermanentError(capture.mistake)
             except BaseException as error:
                 if is_teardown(error, slot.runner) or (self._stopped and not self._slots):
+                    if isinstance(error, Abandoned):
+                        for task in tasks:
+                            self._freed.add(error.thread, task)
                     raise
                 slot.tasks, ended = None, now()
                 self._awake_idle += 1
@@ -340,12 +348,12 @@ class Executor(Generic[Item]):
         self._hangs[hang.over] = hang
         hang.over.add_done_callback(self._hangs.pop)
 
-    def _fail_overwritten(self, is_at_risk: Callable[[Item], bool], last: Item | None) -> None:
+    def _fail_overwritten(self, is_at_risk: Callable[[Item], bool], succeeded: Iterable[Item]) -> None:
         for slot in self._slots:
             if slot.tasks and any(map(is_at_risk, slot.tasks)):
                 self._interrupt(slot, Overwritten())
-        if last is not None and is_at_risk(last):
-            self._listener.overwritten(last, Overwritten())
+        for task in filter(is_at_risk, succeeded):
+            self._listener.overwritten(task, Overwritten())
 
     def _own(self, task: Item, error: BaseException) -> BaseException:
         """Each task of a batch that was stopped has its own reason."""

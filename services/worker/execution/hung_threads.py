@@ -1,12 +1,15 @@
 """Keeps a plain handler's thread that runs on after a timeout or an abort from writing unseen over later work."""
 
 import asyncio
-from collections.abc import Callable, Hashable
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Generic
 
 from .key_scheduler import Item
 
 _LOOK_SECONDS = 0.25
+_REMEMBERED = 100
+"""For each thread and key, since a thread may never return."""
 
 
 class Overwritten(Exception):
@@ -18,35 +21,33 @@ class Overwritten(Exception):
 
 
 class FreedKeys(Generic[Item]):
-    """Remembers what has succeeded beside each thread whose key an abort has freed.
+    """Remembers what has succeeded beside each thread whose key an abort or its executor's end has freed."""
 
-    When the thread returns, `on_returned` gets a test for the tasks that it may have written over, and the last of
-    its key to succeed meanwhile.
-    """
+    on_returned: Callable[[Callable[[Item], bool], Iterable[Item]], None]
+    """It gets a test for the tasks that a thread may have written over, and those of its key that have succeeded."""
 
-    def __init__(self, on_returned: Callable[[Callable[[Item], bool], Item | None], None]) -> None:
-        self._on_returned = on_returned
-        self.latest: dict[Hashable, dict[asyncio.Future[Any], Item | None]] = {}
+    def __init__(self) -> None:
+        self.latest: dict[Hashable, dict[asyncio.Future[Any], deque[Item]]] = {}
         """By line, and then by thread."""
 
     def add(self, thread: asyncio.Future[Any], task: Item) -> None:
-        line, payload = task.key or task.line, task.payload
+        line, work = task.key or task.line, task.work
 
         def is_at_risk(other: Item) -> bool:
-            return (other.key or other.line) == line and other.payload != payload
+            return (other.key or other.line) == line and other.work != work
 
         def returned(_: object) -> None:
-            last = self.latest[line].pop(thread)
+            succeeded = self.latest[line].pop(thread)
             if not self.latest[line]:
                 del self.latest[line]
-            self._on_returned(is_at_risk, last)
+            self.on_returned(is_at_risk, succeeded)
 
-        self.latest.setdefault(line, {})[thread] = None
+        self.latest.setdefault(line, {})[thread] = deque(maxlen=_REMEMBERED)
         thread.add_done_callback(returned)
 
     def succeeded(self, task: Item) -> None:
-        if threads := self.latest.get(task.key or task.line):
-            threads.update(dict.fromkeys(threads, task))
+        for beside in self.latest.get(task.key or task.line, {}).values():
+            beside.append(task)
 
 
 class Hang(Generic[Item]):
@@ -72,12 +73,19 @@ class Hang(Generic[Item]):
         self._timer = self._loop.call_later(max(seconds, 0), self._look)
         thread.add_done_callback(lambda _: self._release(list(next_steps)))
 
+    def give_up(self) -> None:
+        """Its executor has stopped, so the next one may run these keys."""
+        self._free(list(self._next_steps))
+
     def _look(self) -> None:
         self._timer = self._loop.call_later(_LOOK_SECONDS, self._look)
         if aborted := [task for task in self._next_steps if self._aborted is None or self._aborted(task)]:
-            for task in aborted:
-                self._freed.add(self._thread, task)
-            self._release(aborted)
+            self._free(aborted)
+
+    def _free(self, tasks: list[Item]) -> None:
+        for task in tasks:
+            self._freed.add(self._thread, task)
+        self._release(tasks)
 
     def _release(self, tasks: list[Item]) -> None:
         for task in tasks:

@@ -28,8 +28,8 @@ class KeyedWork:
         return id(self) if self.key is None else self.key
 
     @property
-    def payload(self) -> object:
-        """Tasks of one line with equal payloads write the same."""
+    def work(self) -> object:
+        """It is equal for two tasks if one only repeats the other."""
         return self
 
     @property

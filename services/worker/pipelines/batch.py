@@ -37,9 +37,9 @@ class Batch:
     def __init__(self, claimed: Claimed, step: StepDefinition, asked: int, lease_seconds: float) -> None:
         """`asked` is a time on the monotonic clock from before it was claimed."""
         self.claimed, self._step = claimed, step
-        self._stop_by = asked + int((claimed.step.max_run_time + GRACE_SECONDS) * 1e9)
+        self._begin_by = asked + int((claimed.step.max_run_time + GRACE_SECONDS) * 1e9)
         self._lease = int(lease_seconds * 1e9)
-        self.leased_until = min(asked + self._lease, self._stop_by)
+        self.leased_until = min(asked + self._lease, self._begin_by)
         """On the monotonic clock. After it the tasks may be another worker's, and none begins."""
         self.ended: deque[TaskOutcome] = deque()
         """Outcomes that are not saved yet. The handler's thread adds to it."""
@@ -70,7 +70,7 @@ class Batch:
     def renewed(self, asked: int) -> None:
         """A lease that has once run out may be on its way to another worker."""
         if monotonic_ns() < self.leased_until:
-            self.leased_until = min(asked + self._lease, self._stop_by)
+            self.leased_until = min(asked + self._lease, self._begin_by)
 
     def take_outcomes(self) -> list[TaskOutcome]:
         """Those to save now."""

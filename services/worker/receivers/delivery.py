@@ -89,13 +89,15 @@ class Delivery(KeyedWork):
     @property
     def line(self) -> Hashable:
         """Without a key, one message's deliveries still take turns, or an old payload could be written last."""
-        if self.key is not None:
-            return self.key
+        return self._message if self.key is None else self.key
+
+    @property
+    def _message(self) -> Hashable:
         return place if (place := self.first_position) >= 0 else self.id
 
     @property
-    def payload(self) -> bytes | None:
-        return self.value
+    def work(self) -> object:
+        return self._message, self.value
 
     @property
     def is_forced(self) -> bool:

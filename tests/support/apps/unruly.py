@@ -100,8 +100,9 @@ def hangs(message: Message):
 
 @app.receiver("writes-late", channel="writes-late", timeout=1)
 def writes_late(message: Message):
+    hangs = (gate := message.data.get("gate")) and not is_open(f"{gate}-no-more")
     note("writes-late", message)
-    if (gate := message.data.get("gate")) and not is_open(f"{gate}-no-more"):
+    if hangs:
         wait_for(gate)
         write(root=gate)
 

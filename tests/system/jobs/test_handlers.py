@@ -200,8 +200,10 @@ async def given_up(system, gate, key, *, delete=False):
 
 @pytest.mark.parametrize("delete", [False, True])
 async def test_a_message_that_a_given_up_thread_may_have_written_over_does_not_stay_done(system, client, delete):
+    """Its payload is the hung one's, as where a handler gets only an id and reads the record itself."""
     await given_up(system, gate := f"late-{delete}", gate, delete=delete)
-    later = await system.run("send", channel="writes-late", messages=[{"key": gate}])
+    system.open_gate(f"{gate}-no-more")
+    later = await system.run("send", channel="writes-late", messages=[{"key": gate, "gate": gate}])
     assert later.status == "done"
     system.open_gate(gate)
     await system.job_when(later.id, lambda job: job.status == "error")

@@ -15,6 +15,7 @@ from anabranch.services.worker.clock import Clock
 from anabranch.services.worker.execution import thread_pool
 from anabranch.services.worker.execution.executor import Executor, Listener
 from anabranch.services.worker.execution.failures import describe_failure
+from anabranch.services.worker.execution.hung_threads import FreedKeys
 from anabranch.services.worker.execution.key_scheduler import KeyedWork
 from anabranch.services.worker.execution.thread_pool import SPARE_THREADS, Abandoned, Stopped, awaitable
 from anabranch.services.worker.execution.throttle import Throttle
@@ -27,10 +28,10 @@ class Numbered(KeyedWork):
 
 
 class Rig(Listener):
-    def __init__(self, handler, **policy):
+    def __init__(self, handler, freed=None, **policy):
         self.ended, self.aborted, policy = {}, set(), ReceiverSpec(channel="c", **{"backoff": 0} | policy)
         call = awaitable(handler, policy.concurrency)
-        self.executor = Executor(lambda tasks: call(tasks[0].number), self, policy, Clock(), Throttle())
+        self.executor = Executor(lambda tasks: call(tasks[0].number), self, policy, Clock(), Throttle(), freed=freed)
 
     def submit(self, *keys, first=0):
         self.executor.submit([Numbered(number, key) for number, key in enumerate(keys, first)])
@@ -234,7 +235,7 @@ async def test_a_hung_thread_holds_only_its_own_key_until_an_abort(release, max_
 
 
 @pytest.mark.parametrize("is_running", [False, True])
-async def test_a_thread_that_returns_after_its_key_was_freed_undoes_the_keys_last_success(release, is_running):
+async def test_a_thread_that_returns_after_its_key_was_freed_undoes_what_the_key_has_done(release, is_running):
     """A call that is under way then may have written before the thread did, so it is made again."""
     calls, go_on = [], threading.Event()
 
@@ -259,8 +260,33 @@ async def test_a_thread_that_returns_after_its_key_was_freed_undoes_the_keys_las
     rig.submit(b"a", first=5)
     await until(lambda: 5 in rig.ended)
     await rig.executor.stop(0)
-    assert [rig.ended[number][0] for number in (0, 1, 3, 5)] == ["aborted", "done", "done", "done"]
+    assert [rig.ended[number][0] for number in (0, 1, 3, 5)] == ["aborted", "overwritten", "done", "done"]
     assert (calls.count(4), rig.ended.get(4)) == ((2, ("done", None)) if is_running else (0, None))
+
+
+@pytest.mark.parametrize("how", ["running", "past its timeout", "aborted"])
+async def test_a_thread_that_outlasts_its_executor_undoes_what_the_next_one_has_done(release, how):
+    calls, freed = [], FreedKeys()
+
+    def handler(number):
+        calls.append(number)
+        if number == 0:
+            release.wait()
+
+    first = Rig(handler, freed, timeout=60 if how == "running" else 0.5, max_attempts=1)
+    first.submit(b"a")
+    await until(lambda: calls if how == "running" else first.ended)
+    if how == "aborted":
+        first.aborted.add(0)
+        await until(lambda: freed.latest)
+    await first.executor.stop(0)
+    second = Rig(handler, freed)
+    second.submit(b"a", first=1)
+    assert await until(lambda: second.ended.get(1)) == ("done", None)
+    release.set()
+    await until(lambda: second.ended[1][0] == "overwritten")
+    await second.executor.stop(0)
+    assert freed.latest == {}
 
 
 async def test_an_aborted_thread_that_is_within_its_timeout_keeps_its_key(release):
