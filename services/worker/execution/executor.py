@@ -273,7 +273,8 @@ class Executor(Generic[Item]):
                     raise PermanentError(capture.mistake)
             except BaseException as error:
                 if is_teardown(error, slot.runner) or (self._stopped and not self._slots):
-                    if isinstance(error, Abandoned):
+                    if isinstance(error, Abandoned) and not error.thread.done():
+                        self._count_leftover(error.thread, "the receiver has let go of its partitions")
                         for task in tasks:
                             self._freed.add(error.thread, task)
                     raise
@@ -339,14 +340,17 @@ class Executor(Generic[Item]):
             for step in next_steps.values():
                 step()
             return
-        log.warning("a plain handler's thread runs on after its call was given up: %s", format_error(error))
-        self._throttle.leftovers.limit, self._throttle.watching = max(self.policy.concurrency, SPARE_THREADS), True
-        self._throttle.leftovers.add(thread)
+        self._count_leftover(thread, format_error(error))
         seconds = self.policy.timeout - (ended - slot.started) / 1e6
         aborted = self._aborted if not isinstance(error, Stopped) else None
         hang = Hang(thread, next_steps, seconds, aborted, self._wake_slots, self._freed)
         self._hangs[hang.over] = hang
         hang.over.add_done_callback(self._hangs.pop)
+
+    def _count_leftover(self, thread: asyncio.Future[Any], why: str) -> None:
+        log.warning("a plain handler's thread runs on after its call was given up: %s", why)
+        self._throttle.leftovers.limit, self._throttle.watching = max(self.policy.concurrency, SPARE_THREADS), True
+        self._throttle.leftovers.add(thread)
 
     def _fail_overwritten(self, is_at_risk: Callable[[Item], bool], succeeded: Iterable[Item]) -> None:
         for slot in self._slots:

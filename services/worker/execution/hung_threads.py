@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Generic
 
-from .key_scheduler import Item
+from .key_scheduler import Item, KeyedWork
 
 _LOOK_SECONDS = 0.25
 _REMEMBERED = 100
@@ -31,10 +31,10 @@ class FreedKeys(Generic[Item]):
         """By line, and then by thread."""
 
     def add(self, thread: asyncio.Future[Any], task: Item) -> None:
-        line, work = task.key or task.line, task.work
+        line, work = _line(task), task.work
 
         def is_at_risk(other: Item) -> bool:
-            return (other.key or other.line) == line and other.work != work
+            return _line(other) == line and other.work != work and not other.precedes(task)
 
         def returned(_: object) -> None:
             succeeded = self.latest[line].pop(thread)
@@ -46,8 +46,14 @@ class FreedKeys(Generic[Item]):
         thread.add_done_callback(returned)
 
     def succeeded(self, task: Item) -> None:
-        for beside in self.latest.get(task.key or task.line, {}).values():
+        for beside in self.latest.get(_line(task), {}).values():
             beside.append(task)
+
+    def restated(self, task: Item) -> None:
+        """It did not run, but its report has taken the place of the one of the task that it repeats."""
+        for beside in self.latest.get(_line(task), {}).values():
+            if any(each.work == task.work for each in beside):
+                beside.append(task)
 
 
 class Hang(Generic[Item]):
@@ -94,3 +100,7 @@ class Hang(Generic[Item]):
             self._timer.cancel()
             self.over.set_result(None)
         self._on_released()
+
+
+def _line(task: KeyedWork) -> Hashable:
+    return task.key or task.line

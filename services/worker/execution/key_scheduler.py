@@ -32,6 +32,10 @@ class KeyedWork:
         """It is equal for two tasks if one only repeats the other."""
         return self
 
+    def precedes(self, other: "KeyedWork") -> bool:
+        """Whether the other is meant to write over it."""
+        return False
+
     @property
     def tried(self) -> bool:
         return self.failures is not None and self.failures.tried

@@ -110,6 +110,9 @@ class Delivery(KeyedWork):
         key, value = getattr(self, "raw_key", self.key), getattr(self, "original", self.value)
         return Content(key=key, value=value, headers=self.headers)
 
+    def precedes(self, other: KeyedWork) -> bool:
+        return isinstance(other, Delivery) and self.window.at == other.window.at and self.offset < other.offset
+
     def mend(self, value: bytes | None) -> None:
         self.original, self.value = getattr(self, "original", self.value), value
 

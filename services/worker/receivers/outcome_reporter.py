@@ -23,7 +23,7 @@ from ....streams.consuming.offset_window import Window
 from ....streams.event_writer import EncodedEvent
 from ..execution.executor import Listener
 from ..execution.failures import describe_failure
-from ..execution.hung_threads import Overwritten
+from ..execution.hung_threads import FreedKeys, Overwritten
 from ..execution.thread_pool import Stopped
 from ..publisher import KafkaPublisher
 from .abort_cache import Aborts, Dropped, NothingToReport
@@ -53,6 +53,7 @@ class Outcomes(Listener[Delivery]):
         self._awaiting: list[asyncio.Future[None]] = []
         self.guard = RetryGuard(publisher, self._reported)
         self._guarded = self.guard.keys
+        self.freed = FreedKeys[Delivery]()
 
     def unwanted(self, task: Delivery) -> Stopped | None:
         if task.route.root in self._aborts.by_root:
@@ -157,6 +158,8 @@ class Outcomes(Listener[Delivery]):
         if handled.keeps_its_run:
             task.run, detail["sources"] = run, sources
         self._finished(task, status, leaf.started or started, leaf.finished or ended, detail)
+        if status == "done":
+            self.freed.restated(task)
 
     def _packed(
         self, task: Delivery, status: Literal["done", "skipped"], detail: bytes | None, started: int, ended: int

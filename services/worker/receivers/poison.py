@@ -19,6 +19,7 @@ from ....streams.background.batcher import Batcher
 from ....streams.background.supervisor import retry_forever
 from ....streams.consuming.group_consumer import Windows
 from ....streams.consuming.offset_window import WINDOW_RECORDS
+from ..execution.thread_pool import Abandoned
 from .delivery import Delivery
 
 DEATHS = 3
@@ -79,12 +80,18 @@ class Watch:
         if (most := max(counts.values())) >= DEATHS:
             raise PermanentError(f"its worker died {most} times while handling it")
         async with _one_suspect if most else contextlib.nullcontext():
+            has_left_a_thread = False
             try:
                 await asyncio.gather(*(self._record((spot, count + 1)) for spot, count in counts.items()))
                 return await handle(deliveries)
+            except Abandoned:
+                has_left_a_thread = True
+                raise
             finally:
                 self.watched |= dict.fromkeys(counts, 0)
-                await asyncio.gather(*(self._record((spot, 0)) for spot in counts))
+                clearing = asyncio.gather(*(self._record((spot, 0)) for spot in counts))
+                if not has_left_a_thread:  # The executor must hear of that even while PostgreSQL is away.
+                    await clearing
 
     async def _write(self, counts: list[tuple[RecordPosition, int]]) -> list[None]:
         await retry_forever(

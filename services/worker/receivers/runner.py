@@ -30,7 +30,6 @@ from ....streams.background.supervisor import retry_forever
 from ....streams.consuming.group_consumer import GroupConsumer, Hooks, Windows
 from ....streams.consuming.read_by_offset import content_of
 from ..execution.executor import Executor
-from ..execution.hung_threads import FreedKeys
 from ..execution.throttle import Throttle
 from ..publisher import KafkaPublisher
 from .abort_cache import Aborts
@@ -59,7 +58,6 @@ class ReceiverRunner:
         self._aborts = aborts
         self._outcomes = Outcomes(publisher, aborts, lambda: self._consumer.notice_settled(), self._is_saturated)
         self._executor: Executor[Delivery] | None = None
-        self._freed = FreedKeys[Delivery]()
         self._mended = MendedPayloads(publisher, registration)
         grant = partial(receivers.grant, publisher.database, self._name)
         self.throttle = Throttle(lambda seconds: retry_forever("booking under the rate limit", partial(grant, seconds)))
@@ -98,7 +96,8 @@ class ReceiverRunner:
             await retry_forever("asking the schema registry", partial(self._read_formats, deliveries))
         if self._executor is None:
             size, clock, spec = self._handling.batch_size, self._publisher.clock, self._registration.spec
-            self._executor = Executor(self._call, self._outcomes, spec, clock, self.throttle, size, self._freed)
+            outcomes = self._outcomes
+            self._executor = Executor(self._call, outcomes, spec, clock, self.throttle, size, outcomes.freed)
             self._watch, self._retries = Watch(self._publisher.database, self._name), PendingRetries()
             self._readings = ReadingReports(self._publisher, self.throttle, self._channel_topic, self._consumer.end_of)
         self._readings.admit(deliveries, windows)

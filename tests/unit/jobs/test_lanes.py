@@ -282,7 +282,7 @@ async def test_a_thread_that_outlasts_its_executor_undoes_what_the_next_one_has_
     await first.executor.stop(0)
     second = Rig(handler, freed)
     second.submit(b"a", first=1)
-    assert await until(lambda: second.ended.get(1)) == ("done", None)
+    assert (await until(lambda: second.ended.get(1)), first.executor._throttle.leftovers.count) == (("done", None), 1)
     release.set()
     await until(lambda: second.ended[1][0] == "overwritten")
     await second.executor.stop(0)
