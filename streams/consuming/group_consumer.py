@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
@@ -34,6 +35,7 @@ _COPY_SECONDS = 2
 _SAME_TOPIC_SECONDS = 0.25
 """No topic is deleted, made again, filled and fetched from in less."""
 _ASK_SECONDS = 1
+_CLOSE_SECONDS = 10
 
 _holding: dict[object, int] = {}
 """The bytes in the windows of each of this process's consumers."""
@@ -68,6 +70,15 @@ def _made_again(topic: str) -> UnreachableError:
     return UnreachableError(f"the topic {topic} was made again, so it is read from its start")
 
 
+def close_member(consumer: Any) -> None:
+    """`close` may never return if it meets an assignment that was not polled (librdkafka issue 4884)."""
+    closing = threading.Thread(target=consumer.close, name="closing", daemon=True)
+    closing.start()
+    closing.join(_CLOSE_SECONDS)
+    if closing.is_alive():
+        log.warning("a Kafka consumer has not closed in %g s, and is left behind", _CLOSE_SECONDS)
+
+
 class GroupConsumer:
     """librdkafka is called from one thread of its own, and only while the loop waits for that call."""
 
@@ -82,7 +93,7 @@ class GroupConsumer:
         self._uncopied: dict[tuple[str, int], Commit] = {}
         self._record_bytes = 1
         self._rebalances = self._assigned_at = 0
-        self._topics_seen = 0.0
+        self._topics_seen, self._has_left = 0.0, False
         self._settled = asyncio.Event()
         self._drain_seconds = cluster.settings.poll_interval_seconds * 0.8
 
@@ -235,7 +246,8 @@ class GroupConsumer:
         try:
             self._on_revoke(self._consumer, [])
         finally:
-            self._consumer.close()
+            self._has_left = True  # A callback of a slow `close` must not touch the next member's work.
+            close_member(self._consumer)
 
     def _rewind(self) -> None:
         """Fetches again whatever has not been delivered."""
@@ -262,6 +274,8 @@ class GroupConsumer:
         return not gaps or asyncio.run_coroutine_threadsafe(self._hooks.missed(gaps), self._loop).result()
 
     def _on_assign(self, consumer: Any, partitions: list[Any]) -> None:
+        if self._has_left:
+            return
         self._rebalances += 1
         self._assigned_at = self._hooks.clock()
         resuming = self._progress.resume(self._receiver, read_commits(consumer, partitions, TIMEOUT_SECONDS))
@@ -275,6 +289,8 @@ class GroupConsumer:
         self._windows = windows
 
     def _on_revoke(self, consumer: Any, partitions: list[Any], *, lost: bool = False) -> None:
+        if self._has_left:
+            return
         self._rebalances += 1
         release = self._release(0 if lost else self._drain_seconds)
         if (changed := asyncio.run_coroutine_threadsafe(release, self._loop).result()) and not lost:

@@ -1,10 +1,12 @@
 """A member of a group at the moments when it gets its partitions and gives them up."""
 
 import asyncio
+import threading
 import time
+from types import SimpleNamespace
 
 import pytest
-from confluent_kafka import ConsumerGroupState, TopicPartition
+from confluent_kafka import Consumer, ConsumerGroupState, Message, TopicPartition
 from support.kafka import KafkaTeam
 from support.system import PATIENCE, until
 
@@ -70,6 +72,32 @@ async def test_a_member_that_is_stopped_before_it_has_seen_a_rebalance_still_com
             await until(is_rebalancing)
             await asyncio.sleep(1)  # Nothing shows when its next heartbeat has told librdkafka of the rebalance.
     assert team.committed("crm", "people") == 1
+
+
+async def test_a_member_ends_though_its_client_does_not_close_and_then_drains_no_more(bare, member, monkeypatch):
+    delivered, drains, go_on, closed = [], [], threading.Event(), threading.Event()
+    bare.produce("data.people", {"id": 1})
+
+    class Stuck(Consumer):
+        def close(self):
+            go_on.wait()
+            super().close()
+            closed.set()
+
+    async def deliver(records, *_):
+        delivered.extend(records)
+
+    async def drain(seconds):
+        drains.append(seconds)
+
+    monkeypatch.setattr(group_consumer, "confluent_kafka", SimpleNamespace(Consumer=Stuck, Message=Message))
+    monkeypatch.setattr(group_consumer, "_CLOSE_SECONDS", 0)
+    async with background(member=member(deliver, drain).run):
+        await until(lambda: delivered)
+    before = list(drains)
+    go_on.set()
+    await until(closed.is_set)
+    assert drains == before != []
 
 
 async def test_a_member_starts_anew_if_a_rebalance_is_the_first_to_see_its_topic_made_again(bare, member, monkeypatch):

@@ -6,6 +6,8 @@ import contextlib
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
+from anabranch.streams.consuming.group_consumer import close_member
+
 from .system import until
 
 
@@ -41,8 +43,11 @@ class KafkaTeam:
     def group(self, receiver, channel):
         options = {"bootstrap.servers": self.system.kafka, "group.id": self.name(f"receiver.{receiver}")}
         topic = self.name(channel if channel == f"retry.{receiver}" else f"data.{channel}")
-        with contextlib.closing(Consumer(options)) as consumer:
+        consumer = Consumer(options)
+        try:
             yield consumer, [TopicPartition(topic, number) for number in range(4)]
+        finally:
+            close_member(consumer)
 
     def committed(self, receiver, channel):
         with self.group(receiver, channel) as (consumer, partitions), contextlib.suppress(KafkaException):
