@@ -283,7 +283,7 @@ class GroupConsumer:
         for at, found in asyncio.run_coroutine_threadsafe(resuming, self._loop).result().items():
             if self._topic_ids.setdefault(at[0], found.topic_id) != found.topic_id:
                 raise _made_again(at[0])
-            windows[at] = Window(at, *found.commit.unsigned())
+            windows[at] = Window(at, *found.commit.unsigned(), topic_id=found.topic_id)
             self._committed[at] = found.commit.unsigned() if found.forgotten else found.commit
         consumer.assign([TopicPartition(*at, window.checkpoint()[0]) for at, window in windows.items()])
         self._windows = windows

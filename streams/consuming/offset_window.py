@@ -22,10 +22,10 @@ class Window:
     owner does not handle those again.
     """
 
-    __slots__ = "_inherited", "_open", "_start", "at", "bytes", "next"
+    __slots__ = "_inherited", "_open", "_start", "at", "bytes", "next", "topic_id"
 
-    def __init__(self, at: tuple[str, int], start: int, metadata: str | None) -> None:
-        self.at = at
+    def __init__(self, at: tuple[str, int], start: int, metadata: str | None, *, topic_id: str = "") -> None:
+        self.at, self.topic_id = at, topic_id
         self._open: dict[int, int] = {}
         self.next = self._start = start
         self._inherited = bitmaps.unpack(metadata or "")

@@ -274,7 +274,9 @@ class Executor(Generic[Item]):
             except BaseException as error:
                 if is_teardown(error, slot.runner) or (self._stopped and not self._slots):
                     if isinstance(error, Abandoned) and not error.thread.done():
-                        self._count_leftover(error.thread, "the receiver has let go of its partitions")
+                        # Within its timeout it does not hang, however many there are.
+                        left = self.policy.timeout - (now() - started) / 1e6
+                        self._loop.call_later(left, self._count_leftover, error.thread, "its partition was let go")
                         for task in tasks:
                             self._freed.add(error.thread, task)
                     raise
@@ -348,6 +350,8 @@ class Executor(Generic[Item]):
         hang.over.add_done_callback(self._hangs.pop)
 
     def _count_leftover(self, thread: asyncio.Future[Any], why: str) -> None:
+        if thread.done():
+            return
         log.warning("a plain handler's thread runs on after its call was given up: %s", why)
         self._throttle.leftovers.limit, self._throttle.watching = max(self.policy.concurrency, SPARE_THREADS), True
         self._throttle.leftovers.add(thread)

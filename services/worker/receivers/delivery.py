@@ -111,7 +111,11 @@ class Delivery(KeyedWork):
         return Content(key=key, value=value, headers=self.headers)
 
     def precedes(self, other: KeyedWork) -> bool:
-        return isinstance(other, Delivery) and self.window.at == other.window.at and self.offset < other.offset
+        return (
+            isinstance(other, Delivery)
+            and (self.window.at, self.window.topic_id) == (other.window.at, other.window.topic_id)
+            and self.offset < other.offset
+        )
 
     def mend(self, value: bytes | None) -> None:
         self.original, self.value = getattr(self, "original", self.value), value

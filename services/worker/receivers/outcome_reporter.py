@@ -10,6 +10,7 @@ from typing import Any, Literal
 from pydantic_core import from_json
 
 from ....schemas.errors import Skip
+from ....schemas.jobs.ids import JobId
 from ....schemas.jobs.replays import OVERTAKEN, REPLAY_SOURCE
 from ....schemas.jobs.status import Status
 from ....schemas.kafka.records import Rejection, stored_key
@@ -54,6 +55,8 @@ class Outcomes(Listener[Delivery]):
         self.guard = RetryGuard(publisher, self._reported)
         self._guarded = self.guard.keys
         self.freed = FreedKeys[Delivery]()
+        self._overwritten: set[tuple[JobId, int]] = set()
+        """Subjobs and their runs. The guard may have read one as `done` just before."""
 
     def unwanted(self, task: Delivery) -> Stopped | None:
         if task.route.root in self._aborts.by_root:
@@ -128,6 +131,7 @@ class Outcomes(Listener[Delivery]):
 
     def overwritten(self, task: Delivery, error: Overwritten) -> None:
         """Its offset is settled and its sources have ended. One more attempt outranks the one that succeeded."""
+        self._overwritten.add((task.id, task.run))
         task.attempt += 1
         now, sources = self._now(), len(task.sources.opened) if task.sources else 0
         event = {"type": "receiver.finished", "status": "error", "error": str(error), "started": now, "at": now}
@@ -158,7 +162,9 @@ class Outcomes(Listener[Delivery]):
         if handled.keeps_its_run:
             task.run, detail["sources"] = run, sources
         self._finished(task, status, leaf.started or started, leaf.finished or ended, detail)
-        if status == "done":
+        if status == "done" and (task.id, run) in self._overwritten:
+            self.overwritten(task, Overwritten())
+        elif status == "done":
             self.freed.restated(task)
 
     def _packed(

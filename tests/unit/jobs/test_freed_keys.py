@@ -1,6 +1,7 @@
 """Which messages a thread may have written over, once its key was freed."""
 
 import asyncio
+import json
 from types import SimpleNamespace
 
 import pytest
@@ -8,6 +9,7 @@ from support.system import until
 
 from anabranch.schemas.jobs.tree import Leaf, Outcome
 from anabranch.schemas.kafka.records import read_origin
+from anabranch.services.worker.execution.hung_threads import Overwritten
 from anabranch.services.worker.execution.thread_pool import Abandoned
 from anabranch.services.worker.receivers.abort_cache import Aborts
 from anabranch.services.worker.receivers.delivery import Delivery, Route
@@ -20,8 +22,8 @@ from anabranch.streams.consuming.offset_window import Window
 ROUTE = Route(read_origin(b"0000000000000001", b"source"), "r", None)
 
 
-def message(offset, value=b"same", run=1):
-    delivery = Delivery(b"k", value, ROUTE, offset, run, Window(("data.c", 0), 0, None), offset)
+def message(offset, value=b"same", run=1, topic_id="first"):
+    delivery = Delivery(b"k", value, ROUTE, offset, run, Window(("data.c", 0), 0, None, topic_id=topic_id), offset)
     delivery.position = offset
     return delivery
 
@@ -44,7 +46,7 @@ class Thread:
 
 
 async def test_repeats_of_its_own_message_and_of_earlier_ones_are_safe():
-    thread, at_risk = Thread(), [message(3, b"mended"), message(4)]
+    thread, at_risk = Thread(), [message(3, b"mended"), message(4), message(2, topic_id="made again")]
     for each in message(2), message(3), *at_risk:
         thread.outcomes.freed.succeeded(each)
     assert await thread.undoes() == at_risk
@@ -64,6 +66,14 @@ async def test_a_success_that_is_stated_again_under_a_later_run_is_undone_under_
     for offset in 4, 5:
         thread.outcomes.failed(message(offset, run=2), "aborted", handled, 0, 0)
     assert [(each.offset, each.run) for each in await thread.undoes()] == [(4, 1), (4, 2)]
+
+
+async def test_a_success_that_was_read_just_before_it_was_undone_is_not_stated_again():
+    outcomes, handled = Thread().outcomes, AlreadyHandled(Leaf(message(4).id, outcome=Outcome(1, 1, "done")))
+    outcomes.overwritten(message(4), Overwritten())
+    outcomes.failed(message(4, run=2), "aborted", handled, 0, 0)
+    events = [json.loads(event) for _, event in outcomes._events]
+    assert max((each["run"], each["attempt"], each["status"]) for each in events) == (2, 2, "error")
 
 
 async def test_a_watched_calls_thread_is_told_of_while_postgresql_is_away(monkeypatch):
