@@ -47,7 +47,8 @@ class Blocking:
 
         try:
             return Blocking(self._wait(enter()), self._loop)
-        except (KeyboardInterrupt, SystemExit):  # No `__exit__` follows, and the loop would go on entering.
+        except (KeyboardInterrupt, SystemExit, asyncio.CancelledError):
+            # No `__exit__` follows, and the loop would go on entering.
             self._wait(undo())
             raise
 

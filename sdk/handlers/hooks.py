@@ -136,9 +136,8 @@ def _entered_on(loop: asyncio.AbstractEventLoop, hooks: Sequence[Hook], call: Ca
                 opened.set_exception(error)
 
     holding = asyncio.run_coroutine_threadsafe(hold(), loop)
-    context = opened.result()
     try:
-        yield context
+        yield opened.result()
     except BaseException as error:
         ended.set_result(error)
     else:

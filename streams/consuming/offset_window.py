@@ -24,7 +24,7 @@ class Window:
 
     __slots__ = "_inherited", "_open", "_start", "at", "bytes", "next", "topic_id"
 
-    def __init__(self, at: tuple[str, int], start: int, metadata: str | None, *, topic_id: str = "") -> None:
+    def __init__(self, at: tuple[str, int], start: int, metadata: str | None, *, topic_id: str) -> None:
         self.at, self.topic_id = at, topic_id
         self._open: dict[int, int] = {}
         self.next = self._start = start

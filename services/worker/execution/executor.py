@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Generic, Protocol, TypeVar
 
 from ....schemas.backoff import backoff
@@ -15,10 +15,10 @@ from ..clock import Clock
 from . import log_capture
 from .breaker import FailureHistory
 from .failures import classify, is_teardown, ungroup
-from .hung_threads import FreedKeys, Hang, Overwritten
+from .hung_threads import CLEANUP_SECONDS, FreedKeys, Hang, Overwritten
 from .isolation import isolated
 from .key_scheduler import Item, KeyedWork, KeyScheduler
-from .thread_pool import SPARE_THREADS, Abandoned, Stopped
+from .thread_pool import SPARE_THREADS, Abandoned, LeftThread, Stopped
 from .throttle import Throttle
 
 log = logging.getLogger("anabranch")
@@ -42,6 +42,11 @@ class Policy(Protocol):
 
 class Listener(Generic[Heard]):
     """What an executor tells of its tasks. This one ignores it all."""
+
+    @cached_property
+    def freed(self) -> FreedKeys[Any]:
+        """It outlasts each of this listener's executors, as their threads may."""
+        return FreedKeys()
 
     def unwanted(self, task: Heard) -> Stopped | None:
         """A task that is not wanted ends `aborted`: it gets no further attempt, and one under way is cancelled."""
@@ -103,16 +108,14 @@ class Executor(Generic[Item]):
         clock: Clock,
         throttle: Throttle,
         batch_size: int | None = None,
-        freed: FreedKeys[Item] | None = None,
     ) -> None:
-        """`freed` is handed from each executor of a receiver to the next."""
         self.policy, self.call, self._listener, self._now = policy, call, listener, clock.now
         self._throttle, self._batch_size, throttle.on_open = throttle, batch_size, self._wake_slots
         self._loop, self._scheduler = asyncio.get_running_loop(), KeyScheduler[Item]()
         self._backoffs: dict[Item, asyncio.TimerHandle] = {}
         self._held: dict[asyncio.Future[None], list[Item]] = {}
         self._hangs: dict[asyncio.Future[None], Hang[Item]] = {}
-        self._freed = freed or FreedKeys[Item]()
+        self._freed: FreedKeys[Item] = listener.freed
         self._freed.on_returned = self._fail_overwritten
         self._slots: list[_Slot[Item]] = []
         self._asleep: list[_Slot[Item]] = []
@@ -146,15 +149,13 @@ class Executor(Generic[Item]):
             if slot.tasks is None:
                 slot.runner.cancel()
         runners = [slot.runner for slot in self._slots]
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                while running := [each for each in (*runners, *self._hangs) if not each.done()]:
-                    await asyncio.wait(running)
-        self._slots = []
+        await _wait(seconds, lambda: (*runners, *self._hangs))
+        self._slots, earlier = [], self._freed.threads
         for hang in list(self._hangs.values()):
             hang.give_up()
         for runner in runners:
             runner.cancel()
+        await _wait(CLEANUP_SECONDS, lambda: (*runners, *self._freed.threads - earlier))
 
     def _wake_slots(self) -> None:
         """Adds slots only when all those awake are inside handlers, so that quick handlers share one."""
@@ -274,11 +275,7 @@ class Executor(Generic[Item]):
             except BaseException as error:
                 if is_teardown(error, slot.runner) or (self._stopped and not self._slots):
                     if isinstance(error, Abandoned) and not error.thread.done():
-                        # Within its timeout it does not hang, however many there are.
-                        left = self.policy.timeout - (now() - started) / 1e6
-                        self._loop.call_later(left, self._count_leftover, error.thread, "its partition was let go")
-                        for task in tasks:
-                            self._freed.add(error.thread, task)
+                        self._let_go(slot, tasks, error.thread)
                     raise
                 slot.tasks, ended = None, now()
                 self._awake_idle += 1
@@ -343,13 +340,21 @@ class Executor(Generic[Item]):
                 step()
             return
         self._count_leftover(thread, format_error(error))
-        seconds = self.policy.timeout - (ended - slot.started) / 1e6
         aborted = self._aborted if not isinstance(error, Stopped) else None
-        hang = Hang(thread, next_steps, seconds, aborted, self._wake_slots, self._freed)
+        hang = Hang(thread, next_steps, self._seconds_left(slot), aborted, self._wake_slots, self._freed)
         self._hangs[hang.over] = hang
         hang.over.add_done_callback(self._hangs.pop)
 
-    def _count_leftover(self, thread: asyncio.Future[Any], why: str) -> None:
+    def _let_go(self, slot: _Slot[Item], tasks: list[Item], thread: LeftThread) -> None:
+        """Within its timeout the thread does not count as hung, however many there are."""
+        self._loop.call_later(self._seconds_left(slot), self._count_leftover, thread, "its partition was let go")
+        for task in tasks:
+            self._freed.add(thread, task)
+
+    def _seconds_left(self, slot: _Slot[Item]) -> float:
+        return self.policy.timeout - (self._now() - slot.started) / 1e6
+
+    def _count_leftover(self, thread: LeftThread, why: str) -> None:
         if thread.done():
             return
         log.warning("a plain handler's thread runs on after its call was given up: %s", why)
@@ -438,3 +443,11 @@ class Executor(Generic[Item]):
         self._ticking = len(self._slots) > len(self._asleep)
         if self._ticking:
             self._loop.call_later(_TICK_SECONDS, self._tick)
+
+
+async def _wait(seconds: float, futures: Callable[[], Iterable[asyncio.Future[None]]]) -> None:
+    """Waits at most so long for the futures, to which more may come meanwhile."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            while running := [each for each in futures() if not each.done()]:
+                await asyncio.wait(running)

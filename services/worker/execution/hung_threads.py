@@ -3,10 +3,13 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, Generic
+from typing import Generic
 
-from .key_scheduler import Item, KeyedWork
+from .key_scheduler import Item
+from .thread_pool import LeftThread
 
+CLEANUP_SECONDS = 1
+"""A cancelled handler has so long to end before its key goes on without it."""
 _LOOK_SECONDS = 0.25
 _REMEMBERED = 100
 """For each thread and key, since a thread may never return."""
@@ -21,20 +24,24 @@ class Overwritten(Exception):
 
 
 class FreedKeys(Generic[Item]):
-    """Remembers what has succeeded beside each thread whose key an abort or its executor's end has freed."""
+    """Remembers what has succeeded beside each thread whose key an abort or its executor's end has freed.
+
+    The thread is interrupted, but the call that it is blocked in may still take effect.
+    """
 
     on_returned: Callable[[Callable[[Item], bool], Iterable[Item]], None]
     """It gets a test for the tasks that a thread may have written over, and those of its key that have succeeded."""
 
     def __init__(self) -> None:
-        self.latest: dict[Hashable, dict[asyncio.Future[Any], deque[Item]]] = {}
+        self.latest: dict[Hashable, dict[LeftThread, deque[Item]]] = {}
         """By line, and then by thread."""
 
-    def add(self, thread: asyncio.Future[Any], task: Item) -> None:
-        line, work = _line(task), task.work
+    def add(self, thread: LeftThread, task: Item) -> None:
+        thread.interrupt()
+        line, work = task.line, task.work
 
         def is_at_risk(other: Item) -> bool:
-            return _line(other) == line and other.work != work and not other.precedes(task)
+            return other.line == line and other.work != work and not other.precedes(task)
 
         def returned(_: object) -> None:
             succeeded = self.latest[line].pop(thread)
@@ -45,13 +52,17 @@ class FreedKeys(Generic[Item]):
         self.latest.setdefault(line, {})[thread] = deque(maxlen=_REMEMBERED)
         thread.add_done_callback(returned)
 
+    @property
+    def threads(self) -> set[LeftThread]:
+        return {thread for threads in self.latest.values() for thread in threads}
+
     def succeeded(self, task: Item) -> None:
-        for beside in self.latest.get(_line(task), {}).values():
+        for beside in self.latest.get(task.line, {}).values():
             beside.append(task)
 
     def restated(self, task: Item) -> None:
         """It did not run, but its report has taken the place of the one of the task that it repeats."""
-        for beside in self.latest.get(_line(task), {}).values():
+        for beside in self.latest.get(task.line, {}).values():
             if any(each.work == task.work for each in beside):
                 beside.append(task)
 
@@ -59,13 +70,13 @@ class FreedKeys(Generic[Item]):
 class Hang(Generic[Item]):
     """A key must not go on beside its thread, so each task's next step waits until the thread returns.
 
-    Once the call is past its timeout, which it is in `seconds`, a task that is `aborted` waits no longer.
-    Without `aborted`, all of them are.
+    Once the call is past its timeout, which it is in `seconds`, a task that is `aborted` interrupts the thread, and
+    waits only for its cleanup. Without `aborted`, all of them are.
     """
 
     def __init__(
         self,
-        thread: asyncio.Future[Any],
+        thread: LeftThread,
         next_steps: dict[Item, Callable[[], None]],
         seconds: float,
         aborted: Callable[[Item], bool] | None,
@@ -74,7 +85,7 @@ class Hang(Generic[Item]):
     ) -> None:
         self._thread, self._freed = thread, freed
         self._next_steps, self._aborted, self._on_released = next_steps, aborted, on_released
-        self._loop = thread.get_loop()
+        self._loop, self._is_interrupted = thread.get_loop(), False
         self.over: asyncio.Future[None] = self._loop.create_future()
         self._timer = self._loop.call_later(max(seconds, 0), self._look)
         thread.add_done_callback(lambda _: self._release(list(next_steps)))
@@ -84,8 +95,13 @@ class Hang(Generic[Item]):
         self._free(list(self._next_steps))
 
     def _look(self) -> None:
+        aborted = [task for task in self._next_steps if self._aborted is None or self._aborted(task)]
+        if aborted and not self._is_interrupted:
+            self._thread.interrupt()
+            self._is_interrupted, self._timer = True, self._loop.call_later(CLEANUP_SECONDS, self._look)
+            return
         self._timer = self._loop.call_later(_LOOK_SECONDS, self._look)
-        if aborted := [task for task in self._next_steps if self._aborted is None or self._aborted(task)]:
+        if aborted:
             self._free(aborted)
 
     def _free(self, tasks: list[Item]) -> None:
@@ -100,7 +116,3 @@ class Hang(Generic[Item]):
             self._timer.cancel()
             self.over.set_result(None)
         self._on_released()
-
-
-def _line(task: KeyedWork) -> Hashable:
-    return task.key or task.line

@@ -14,6 +14,7 @@ from typing import Any
 
 from ....sdk.handlers.signatures import Handler, is_async
 from ....sdk.handlers.unfinished import finish
+from .interrupting import Interruptible
 
 SPARE_THREADS = 32
 """So many hung threads are replaced, or as many as a receiver's `concurrency` if that is more."""
@@ -24,10 +25,18 @@ class Stopped(Exception):
     """The work was stopped from outside. The text says why."""
 
 
-class Abandoned(asyncio.CancelledError):
-    """A plain handler was cancelled. Its thread runs on until it returns."""
+class LeftThread(asyncio.Future[None]):
+    """The thread of a call that was given up. It is done when the call has returned."""
 
-    def __init__(self, thread: asyncio.Future[Any]) -> None:
+    def __init__(self, call: Interruptible) -> None:
+        super().__init__()
+        self.interrupt = call.interrupt
+
+
+class Abandoned(asyncio.CancelledError):
+    """A plain handler was cancelled. Its thread runs on until it returns or is interrupted."""
+
+    def __init__(self, thread: LeftThread) -> None:
         self.thread = thread
 
 
@@ -75,12 +84,7 @@ def awaitable(handler: Handler, threads: int) -> Callable[..., Awaitable[Any]]:
         try:
             await call.ended
         except asyncio.CancelledError:
-            pool.abandon(call)
-            if call.ended.cancelled():
-                call.ended = call.ended.get_loop().create_future()
-                if call.over:
-                    call.ended.set_result(None)
-            raise Abandoned(call.ended) from None
+            raise Abandoned(pool.abandon(call)) from None
         if call.error is not None:
             raise call.error
         # An async function behind a plain decorator has done nothing yet.
@@ -93,6 +97,7 @@ def awaitable(handler: Handler, threads: int) -> Callable[..., Awaitable[Any]]:
 class _Call:
     work: Callable[[], Any]
     ended: asyncio.Future[None]
+    running: Interruptible
     over: bool = False
     abandoned: bool = False
     result: Any = None
@@ -113,14 +118,18 @@ class _Pool:
             Thread(target=self._serve, name=f"handler_{self._threads}", daemon=True).start()
             self._threads += 1
         self._unfinished += 1
-        self._waiting.put(call := _Call(work, asyncio.get_running_loop().create_future()))
+        self._waiting.put(call := _Call(work, asyncio.get_running_loop().create_future(), Interruptible()))
         return call
 
-    def abandon(self, call: _Call) -> None:
+    def abandon(self, call: _Call) -> LeftThread:
         """If the call has not begun it never will. If it has, another thread may take its place."""
-        if not call.over:
+        call.ended = thread = LeftThread(call.running)
+        if call.over:
+            thread.set_result(None)
+        else:
             call.abandoned = True
             self._most += 1
+        return thread
 
     def _serve(self) -> None:
         while True:
@@ -128,7 +137,7 @@ class _Pool:
 
     def _run(self, call: _Call) -> None:
         try:
-            call.result = None if call.abandoned else call.work()
+            call.result = None if call.abandoned else call.running.run(call.work)
         except BaseException as error:
             call.error = error
         self._ended.append(call)

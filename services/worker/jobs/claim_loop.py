@@ -99,7 +99,7 @@ class JobRunner:
             del self._running[run.claim.root]
             self._make_room()
 
-    async def _outlast(self, thread: asyncio.Future[object]) -> None:
+    async def _outlast(self, thread: asyncio.Future[None]) -> None:
         """The heartbeat goes on naming the job, so that its turn is not given away while its code runs."""
         self._outlasting += 1
         try:

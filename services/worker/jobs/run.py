@@ -19,7 +19,7 @@ class Run:
     def __init__(self, claim: Claim, leftovers: Leftovers) -> None:
         self.claim, self._leftovers, self._stoppable = claim, leftovers, False
         self._reason: str | None = None
-        self.thread: asyncio.Future[object] | None = None
+        self.thread: asyncio.Future[None] | None = None
         """Of a plain flow that was stopped: it is done when the flow's thread has returned."""
 
     async def stoppable(self, work: Callable[[], Awaitable[Result]]) -> Result:

@@ -22,6 +22,7 @@ from ....store.pipelines.task_claims import ClaimedTask
 from ....store.pipelines.task_outcomes import Kept, TaskOutcome
 from ..execution import log_capture
 from ..execution.failures import classify, describe_failure, is_teardown, ungroup
+from ..execution.interrupting import Interruptible
 from ..execution.isolation import isolated
 from ..execution.thread_pool import SPARE_THREADS, Leftovers
 from .quick_retries import QuickRetries
@@ -39,8 +40,11 @@ class Batch:
         self.claimed, self._step = claimed, step
         self._begin_by = asked + int((claimed.step.max_run_time + GRACE_SECONDS) * 1e9)
         self._lease = int(lease_seconds * 1e9)
-        self.leased_until = min(asked + self._lease, self._begin_by)
-        """On the monotonic clock. After it the tasks may be another worker's, and none begins."""
+        self._expires = asked + self._lease
+        self._watching: asyncio.TimerHandle | None = None
+        self._in_thread = Interruptible()
+        self._on_loop: asyncio.Task[Any] | None = None
+        """The task that runs its handler's async code."""
         self.ended: deque[TaskOutcome] = deque()
         """Outcomes that are not saved yet. The handler's thread adds to it."""
         self.to_save = deque[TaskOutcome]() if claimed.step.channel else self.ended
@@ -67,10 +71,37 @@ class Batch:
         self._deciding = threading.Lock()
         """Its handler's thread and its time limit may both give a task an outcome, and only one must."""
 
+    @property
+    def leased_until(self) -> int:
+        """On the monotonic clock. After it the tasks may be another worker's, and none begins."""
+        return min(self._expires, self._begin_by)
+
     def renewed(self, asked: int) -> None:
         """A lease that has once run out may be on its way to another worker."""
-        if monotonic_ns() < self.leased_until:
-            self.leased_until = min(asked + self._lease, self._begin_by)
+        if monotonic_ns() < self._expires:
+            self._expires = asked + self._lease
+
+    def let_go(self) -> None:
+        """Its keys may go to later tasks now, so a handler that still runs is cancelled."""
+        if self._watching:
+            self._watching.cancel()
+        with self._deciding:
+            self.stopped, self._first = True, None
+        if self._has_keys:
+            self._in_thread.interrupt()
+            if self._current and self._on_loop and not self._on_loop.cancelling():
+                self._on_loop.cancel()
+
+    @property
+    def _has_keys(self) -> bool:
+        return any(task.key is not None for task in self.claimed.tasks)
+
+    def _watch_lease(self) -> None:
+        """A worker that is cut off from PostgreSQL is not told that its lease has ended."""
+        if (left := self._expires - monotonic_ns()) > 0:
+            self._watching = asyncio.get_running_loop().call_later(left / 1e9, self._watch_lease)
+        else:
+            self.let_go()
 
     def take_outcomes(self) -> list[TaskOutcome]:
         """Those to save now."""
@@ -79,8 +110,10 @@ class Batch:
         return [self.to_save.popleft() for _ in range(len(self.to_save))]
 
     async def run(self) -> None:
-        """Cancelling it stops it. A plain handler's thread cannot be stopped, and is left to end by itself."""
+        """Cancelling it stops it, but a plain handler's thread runs on until `let_go`."""
         work = self._work = asyncio.create_task(self._run_passes())
+        if self._has_keys:
+            self._watch_lease()
         try:
             await asyncio.shield(work)
         except asyncio.CancelledError:
@@ -104,9 +137,9 @@ class Batch:
         If its handler does not return in as long again, the task is `error`, so that somebody gets to know.
         """
         assert self._work
-        log.warning(
-            "task %s runs on past the `max_run_time` of step %s, and holds its key", task.id, self.claimed.step.name
-        )
+        if not self._work.done():
+            name = self.claimed.step.name
+            log.warning("task %s runs on past the `max_run_time` of step %s, and holds its key", task.id, name)
         numbers = [each.number for each in self.claimed.tasks if each.key == task.key]
         self._kept = Kept(numbers, self._hold_seconds + GRACE_SECONDS, has_published=True)
         if not (await asyncio.wait([self._work], timeout=self._hold_seconds))[0]:
@@ -132,7 +165,7 @@ class Batch:
             self._tasks = [] if self.stopped or self.last_call else await self._retries.next_pass(self.ended)
 
     async def _run_async(self) -> None:
-        runner = asyncio.current_task()
+        runner = self._on_loop = asyncio.current_task()
         try:
             for task in self._runnable():
                 try:
@@ -156,13 +189,19 @@ class Batch:
         def wait(coroutine: Coroutine[Any, Any, Any]) -> Any:
             return asyncio.run_coroutine_threadsafe(coroutine, loop).result()
 
+        async def finish_here(result: Any) -> Any:
+            self._on_loop = asyncio.current_task()
+            if self.stopped:
+                raise asyncio.CancelledError
+            return await finish(result)
+
         def work() -> None:
             try:
                 for task in self._runnable():
                     try:
-                        result = contextvars.copy_context().run(self._call, task)
+                        result = self._in_thread.run(contextvars.copy_context().run, self._call, task)
                         # An async function behind a plain decorator has done nothing yet.
-                        self._end(task, wait(finish(result)) if is_unfinished(result) else result, None)
+                        self._end(task, wait(finish_here(result)) if is_unfinished(result) else result, None)
                     except BaseException as error:
                         self._end(task, None, error)
                 for closing in self._close_cache():

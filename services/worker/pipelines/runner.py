@@ -72,7 +72,8 @@ class PipelineRunner:
     async def _last_cycle(self) -> None:
         async with self._cycling:
             for batch in self._batches.values():
-                batch.over = batch.stopped = True
+                batch.let_go()
+                batch.over = True
             await self._cycle()
 
     async def _cycle(self) -> float:
@@ -99,7 +100,7 @@ class PipelineRunner:
         exchanged = await retry_forever(f"pipeline {name}", exchange)
         claimed = await retry_forever(f"pipeline {name}", partial(batch_leases.read_batches, self._database, exchanged))
         for lease in exchanged.lost:
-            self._batches[lease].stopped = True
+            self._batches[lease].let_go()
         for report in reports:
             if report.over:
                 del self._batches[report.lease]
@@ -132,5 +133,6 @@ class PipelineRunner:
         except Exception:
             log.exception("a batch of step %s failed, and what it has not saved goes back", step.name)
         finally:
+            batch.let_go()
             batch.over = True
             self.listener.wake()

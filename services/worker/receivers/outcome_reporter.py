@@ -10,7 +10,6 @@ from typing import Any, Literal
 from pydantic_core import from_json
 
 from ....schemas.errors import Skip
-from ....schemas.jobs.ids import JobId
 from ....schemas.jobs.replays import OVERTAKEN, REPLAY_SOURCE
 from ....schemas.jobs.status import Status
 from ....schemas.kafka.records import Rejection, stored_key
@@ -24,7 +23,7 @@ from ....streams.consuming.offset_window import Window
 from ....streams.event_writer import EncodedEvent
 from ..execution.executor import Listener
 from ..execution.failures import describe_failure
-from ..execution.hung_threads import FreedKeys, Overwritten
+from ..execution.hung_threads import Overwritten
 from ..execution.thread_pool import Stopped
 from ..publisher import KafkaPublisher
 from .abort_cache import Aborts, Dropped, NothingToReport
@@ -54,9 +53,6 @@ class Outcomes(Listener[Delivery]):
         self._awaiting: list[asyncio.Future[None]] = []
         self.guard = RetryGuard(publisher, self._reported)
         self._guarded = self.guard.keys
-        self.freed = FreedKeys[Delivery]()
-        self._overwritten: set[tuple[JobId, int]] = set()
-        """Subjobs and their runs. The guard may have read one as `done` just before."""
 
     def unwanted(self, task: Delivery) -> Stopped | None:
         if task.route.root in self._aborts.by_root:
@@ -131,7 +127,7 @@ class Outcomes(Listener[Delivery]):
 
     def overwritten(self, task: Delivery, error: Overwritten) -> None:
         """Its offset is settled and its sources have ended. One more attempt outranks the one that succeeded."""
-        self._overwritten.add((task.id, task.run))
+        self.guard.overwritten(task)
         task.attempt += 1
         now, sources = self._now(), len(task.sources.opened) if task.sources else 0
         event = {"type": "receiver.finished", "status": "error", "error": str(error), "started": now, "at": now}
@@ -162,7 +158,7 @@ class Outcomes(Listener[Delivery]):
         if handled.keeps_its_run:
             task.run, detail["sources"] = run, sources
         self._finished(task, status, leaf.started or started, leaf.finished or ended, detail)
-        if status == "done" and (task.id, run) in self._overwritten:
+        if status == "done" and handled.is_overwritten:
             self.overwritten(task, Overwritten())
         elif status == "done":
             self.freed.restated(task)

@@ -7,10 +7,11 @@ A forced retry is let through until it has run to its end. Its repeat after a cr
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from ....schemas.jobs.counters import count
+from ....schemas.jobs.ids import JobId
 from ....schemas.jobs.replays import MAYBE_OVERTAKEN
 from ....schemas.jobs.status import FAILED, FINAL
 from ....schemas.jobs.tree import NOT_RETRIED, Leaf
@@ -50,6 +51,7 @@ class AlreadyHandled(Stopped):
         super().__init__("it was handled before this worker got it again")
         self.leaf = leaf
         self.keeps_its_run = not _can_take_later_run(leaf)
+        self.is_overwritten = False
 
 
 @dataclass(slots=True)
@@ -58,6 +60,8 @@ class _GuardedKey:
     """How many guarded retries of it have not ended."""
     handled: int = -1
     """The highest position that has been `done` meanwhile."""
+    overwritten: set[tuple[JobId, int]] = field(default_factory=set[tuple[JobId, int]])
+    """Subjobs and their runs that a hung thread has undone meanwhile. The guard may have read them as `done`."""
 
 
 class RetryGuard:
@@ -92,8 +96,15 @@ class RetryGuard:
     def refusal(self, retry: Delivery) -> Stopped | None:
         if retry not in self._verdicts:
             return None
-        overtaken = self.keys[retry.key].handled > retry.first_position
-        return self._verdicts[retry] or (Overtaken() if overtaken else None)
+        key, verdict = self.keys[retry.key], self._verdicts[retry]
+        if isinstance(verdict, AlreadyHandled):
+            verdict.is_overwritten = (retry.id, verdict.leaf.run) in key.overwritten
+        return verdict or (Overtaken() if key.handled > retry.first_position else None)
+
+    def overwritten(self, task: Delivery) -> None:
+        """A retry that comes later is judged only after the rollup has read of this."""
+        if key := self.keys.get(task.key):
+            key.overwritten.add((task.id, task.run))
 
     def ended(self, task: Delivery, *, done: bool) -> None:
         """Call it for the last attempt of each delivery whose key is among `keys`."""

@@ -94,15 +94,14 @@ class ReceiverRunner:
         deliveries = await self._read(records, windows, max(run, self._publisher.clock.least_run))
         if self._registration.key_format != "text" or self._registration.format == "registry":
             await retry_forever("asking the schema registry", partial(self._read_formats, deliveries))
+        spec = self._registration.spec
         if self._executor is None:
-            size, clock, spec = self._handling.batch_size, self._publisher.clock, self._registration.spec
-            outcomes = self._outcomes
-            self._executor = Executor(self._call, outcomes, spec, clock, self.throttle, size, outcomes.freed)
+            size, clock = self._handling.batch_size, self._publisher.clock
+            self._executor = Executor(self._call, self._outcomes, spec, clock, self.throttle, size)
             self._watch, self._retries = Watch(self._publisher.database, self._name), PendingRetries()
             self._readings = ReadingReports(self._publisher, self.throttle, self._channel_topic, self._consumer.end_of)
         self._readings.admit(deliveries, windows)
         self._retries.admit(retries := [each for each in deliveries if each.urgency])
-        spec = self._registration.spec
         if retries and spec.match:  # It reads the payloads now.
             await self._mended.read_for(retries, windows)
         self._mended.apply(deliveries)

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from types import SimpleNamespace
 
 import pytest
 from support.step_publisher import LEASE, Publisher
@@ -19,21 +20,34 @@ class Overrun:
 
     def __init__(self, database):
         self.database, self.go_on, self.begun, self.written = database, threading.Event(), [], []
+        self.cancelled = []
 
     def write(self, params, task):
         self.begun.append(task.id)
         if (task.id, task.attempt) == ("first", 1):
-            self.go_on.wait()
+            try:
+                self.go_on.wait()
+            except asyncio.CancelledError:
+                self.cancelled.append(task.id)
+                raise
         self.written.append(task.id)
 
     async def write_async(self, params, task):
+        self.begun.append(task.id)
         if (task.id, task.attempt) == ("first", 1):
-            await asyncio.Event().wait()
+            try:
+                await asyncio.Event().wait()
+            finally:
+                self.cancelled.append(task.id)
         self.written.append(task.id)
 
-    async def runner(self, handler, **options):
+    def write_decorated(self, params, task):
+        return self.write_async(params, task)
+
+    async def runner(self, handler, max_run_time=0.5, lease=LEASE, **options):
         pipeline, self.publisher = App().pipeline("p"), Publisher(self.database)
-        pipeline.step(threads=1, max_run_time=0.5, backoff=0, **options)(handler)
+        self.publisher.cluster = SimpleNamespace(settings=SimpleNamespace(lease_seconds=lease))
+        pipeline.step(threads=1, max_run_time=max_run_time, backoff=0, **options)(handler)
         await pipelines.declare(self.database, "p", pipeline.spec)
         keys = {"first": "a", "second": "a", "other": "b"}
         tasks = [task_registration.NewTask(name, key, b"1") for name, key in keys.items()]
@@ -75,6 +89,23 @@ async def test_a_task_whose_thread_outlasts_the_hold_is_an_error(overrun, monkey
         await overrun.ended("other")
         await overrun.ended("first")
     assert await overrun.statuses() == {"first": "error", "second": "waiting", "other": "done"}
+    overrun.go_on.set()
+    await until(lambda: overrun.cancelled)
+    assert overrun.written == ["other"]
+
+
+@pytest.mark.parametrize(
+    ("handler", "max_run_time"), [("write", 0.5), ("write", 600), ("write_async", 600), ("write_decorated", 600)]
+)
+async def test_a_handler_is_cancelled_when_its_lease_runs_out_unrenewed(overrun, handler, max_run_time):
+    """Its worker hears nothing more from PostgreSQL, so another may be given the key."""
+    runner = await overrun.runner(getattr(overrun, handler), max_run_time, lease=2)
+    await runner._cycle()
+    [batch] = runner._batches.values()
+    await until(lambda: batch.stopped and batch._first is None)
+    overrun.go_on.set()
+    await until(lambda: batch.over)
+    assert (overrun.cancelled, overrun.written, batch.take_outcomes()) == (["first"], [], [])
 
 
 async def test_an_async_handler_is_cancelled_and_its_key_goes_on(overrun):
@@ -98,10 +129,12 @@ async def test_its_key_is_held_though_the_worker_could_not_say_so_in_time(overru
 
 
 async def test_a_drain_gives_a_held_key_back(overrun):
-    """The process then ends, and its thread with it."""
     runner = await overrun.runner(overrun.write)
     async with background(pipeline=runner.run):
         await overrun.ended("other")
         await runner.drain(0)
         await until(lambda: not runner.held)
     assert await overrun.statuses() == {"first": "waiting", "second": "waiting", "other": "done"}
+    overrun.go_on.set()
+    await until(lambda: overrun.cancelled)
+    assert overrun.written == ["other"]

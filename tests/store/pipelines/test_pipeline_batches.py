@@ -171,7 +171,7 @@ async def sender(bench):
 async def test_a_worker_that_froze_past_its_lease_publishes_nothing(bench, sender, noticed):
     async def freeze():
         if noticed:
-            sender.batch.leased_until = 0
+            sender.batch._expires = 0
         else:
             await move_clock(bench.database, 2 * LEASE)
 

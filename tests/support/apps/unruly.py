@@ -103,8 +103,12 @@ def writes_late(message: Message):
     hangs = (gate := message.data.get("gate")) and not is_open(f"{gate}-no-more")
     note("writes-late", message)
     if hangs:
-        wait_for(gate)
-        write(root=gate)
+        try:
+            wait_for(gate)
+            write(root=f"{gate}-further")
+        finally:  # It stands for a request that is under way, which no cancellation stops.
+            wait_for(gate)
+            write(root=gate)
 
 
 @app.flow("hangs")

@@ -209,6 +209,7 @@ async def test_a_message_that_a_given_up_thread_may_have_written_over_does_not_s
     await system.job_when(later.id, lambda job: job.status == "error")
     [subjob] = await system.jobs(root_id=later.id, kind="receiver")
     assert "may have written over it" in subjob.error
+    assert system.ledger(f"{gate}-further") == []
     await client.retry(subjob.id, force=delete)
     await system.job_when(later.id, lambda job: job.status == "done")
     assert len(system.ledger(later.id)) == 2

@@ -185,7 +185,7 @@ async def test_retries_go_ahead_of_the_backlog_and_of_their_keys_the_higher_prio
 def test_each_owner_of_a_partition_gets_exactly_the_records_that_are_not_settled(offsets, data):
     checkpoint, unsettled = (0, ""), set(offsets)
     for _ in range(4):
-        window = Window(("topic", 0), *checkpoint)
+        window = Window(("topic", 0), *checkpoint, topic_id="")
         ahead = sorted(offset for offset in offsets if offset >= checkpoint[0])
         read = ahead[: data.draw(st.integers(0, len(ahead)))]
         given_out = [offset for offset in read if window.add(offset, 10)]

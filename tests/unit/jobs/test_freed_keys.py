@@ -10,12 +10,13 @@ from support.system import until
 from anabranch.schemas.jobs.tree import Leaf, Outcome
 from anabranch.schemas.kafka.records import read_origin
 from anabranch.services.worker.execution.hung_threads import Overwritten
-from anabranch.services.worker.execution.thread_pool import Abandoned
+from anabranch.services.worker.execution.interrupting import Interruptible
+from anabranch.services.worker.execution.thread_pool import Abandoned, LeftThread
 from anabranch.services.worker.receivers.abort_cache import Aborts
 from anabranch.services.worker.receivers.delivery import Delivery, Route
 from anabranch.services.worker.receivers.outcome_reporter import Outcomes
 from anabranch.services.worker.receivers.poison import Watch
-from anabranch.services.worker.receivers.retry_guard import AlreadyHandled
+from anabranch.services.worker.receivers.retry_guard import AlreadyHandled, _GuardedKey
 from anabranch.store.kafka import poison_messages
 from anabranch.streams.consuming.offset_window import Window
 
@@ -34,7 +35,10 @@ class Thread:
     def __init__(self):
         loop, clock = asyncio.get_running_loop(), SimpleNamespace(now=lambda: 0)
         publisher = SimpleNamespace(clock=clock, loop=loop, report_all=lambda _: loop.create_future())
-        self.outcomes, self._over = Outcomes(publisher, Aborts(), lambda: None, lambda: False), loop.create_future()
+        self.outcomes, self._over = (
+            Outcomes(publisher, Aborts(), lambda: None, lambda: False),
+            LeftThread(Interruptible()),
+        )
         self.outcomes.freed.add(self._over, message(3))
 
     async def undoes(self):
@@ -70,8 +74,11 @@ async def test_a_success_that_is_stated_again_under_a_later_run_is_undone_under_
 
 async def test_a_success_that_was_read_just_before_it_was_undone_is_not_stated_again():
     outcomes, handled = Thread().outcomes, AlreadyHandled(Leaf(message(4).id, outcome=Outcome(1, 1, "done")))
+    retry = message(4, run=2)
+    outcomes.guard.keys[b"k"], outcomes.guard._verdicts[retry] = _GuardedKey(1), handled
     outcomes.overwritten(message(4), Overwritten())
-    outcomes.failed(message(4, run=2), "aborted", handled, 0, 0)
+    outcomes.failed(retry, "aborted", outcomes.guard.refusal(retry), 0, 0)
+    assert outcomes.guard.keys == {}
     events = [json.loads(event) for _, event in outcomes._events]
     assert max((each["run"], each["attempt"], each["status"]) for each in events) == (2, 2, "error")
 
@@ -82,7 +89,7 @@ async def test_a_watched_calls_thread_is_told_of_while_postgresql_is_away(monkey
             await asyncio.Event().wait()
 
     async def hangs(deliveries):
-        raise Abandoned(asyncio.get_running_loop().create_future())
+        raise Abandoned(LeftThread(Interruptible()))
 
     monkeypatch.setattr(poison_messages, "record", record)
     watch = Watch(None, "r")

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from contextvars import ContextVar
 from datetime import timedelta
 
@@ -12,7 +13,7 @@ from anabranch.schemas.registry.models import ReceiverSpec
 from anabranch.schemas.values.encoding import storable_result
 from anabranch.sdk import PermanentError, Skip, Unavailable
 from anabranch.services.worker.clock import Clock
-from anabranch.services.worker.execution import thread_pool
+from anabranch.services.worker.execution import executor, hung_threads, thread_pool
 from anabranch.services.worker.execution.executor import Executor, Listener
 from anabranch.services.worker.execution.failures import describe_failure
 from anabranch.services.worker.execution.hung_threads import FreedKeys
@@ -31,7 +32,8 @@ class Rig(Listener):
     def __init__(self, handler, freed=None, **policy):
         self.ended, self.aborted, policy = {}, set(), ReceiverSpec(channel="c", **{"backoff": 0} | policy)
         call = awaitable(handler, policy.concurrency)
-        self.executor = Executor(lambda tasks: call(tasks[0].number), self, policy, Clock(), Throttle(), freed=freed)
+        self.freed = freed or FreedKeys()
+        self.executor = Executor(lambda tasks: call(tasks[0].number), self, policy, Clock(), Throttle())
 
     def submit(self, *keys, first=0):
         self.executor.submit([Numbered(number, key) for number, key in enumerate(keys, first)])
@@ -288,6 +290,61 @@ async def test_a_thread_that_outlasts_its_executor_undoes_what_the_next_one_has_
     await until(lambda: second.ended[1][0] == "overwritten")
     await second.executor.stop(0)
     assert freed.latest == {}
+
+
+@pytest.mark.parametrize("how", ["running", "past its timeout", "aborted"])
+async def test_a_thread_whose_key_was_freed_begins_no_further_write(release, how):
+    """Another worker may have the key by now, and nothing there knows of the thread."""
+    steps = []
+
+    def handler(_):
+        try:
+            steps.append("began")
+            release.wait()
+            steps.append("wrote")
+        finally:
+            steps.append("ended")
+
+    rig = Rig(handler, timeout=60 if how == "running" else 0.5, max_attempts=1)
+    rig.submit(b"a")
+    await until(lambda: steps and (how == "running" or rig.ended))
+    if how == "aborted":
+        rig.aborted.add(0)
+    else:
+        await rig.executor.stop(0)
+    await until(lambda: rig.freed.latest)
+    release.set()
+    await until(lambda: not rig.freed.latest)
+    await rig.executor.stop(0)
+    assert steps == ["began", "ended"]
+
+
+@pytest.mark.parametrize("how", ["stopped", "aborted"])
+async def test_a_thread_that_ends_when_it_is_cancelled_undoes_nothing(release, monkeypatch, how):
+    for module in hung_threads, executor:
+        monkeypatch.setattr(module, "CLEANUP_SECONDS", 60)
+    steps = []
+
+    def handler(number):
+        steps.append(number)
+        try:
+            while number == 0 and not release.is_set():
+                time.sleep(0.05)
+        finally:
+            steps.append("ended")
+
+    rig = first = Rig(handler, timeout=0.5, max_attempts=1)
+    first.submit(b"a")
+    await until(lambda: first.ended)
+    if how == "aborted":
+        first.aborted.add(0)
+    else:
+        await first.executor.stop(0)
+        rig = Rig(handler, first.freed)
+    rig.submit(b"a", first=1)
+    await until(lambda: 1 in rig.ended)
+    await rig.executor.stop(0)
+    assert (steps, rig.ended[1]) == ([0, "ended", 1, "ended"], ("done", None))
 
 
 async def test_an_aborted_thread_that_is_within_its_timeout_keeps_its_key(release):

@@ -21,7 +21,7 @@ async def test_a_batch_begins_no_task_once_its_lease_has_run_out():
     @pipeline.step
     async def step(params):
         if params == 1:
-            batch.leased_until = 0  # As if the process had stood still in this handler.
+            batch._expires = 0  # As if the process had stood still in this handler.
 
     tasks = [ClaimedTask(number, str(number), "key", 0, b"%d" % number) for number in range(4)]
     batch = Batch(Claimed(1, 1, pipeline.spec.steps[0], tasks), pipeline.steps["step"], time.monotonic_ns(), 3600)
