@@ -1,5 +1,6 @@
 """Pipelines and their tasks, and the rule that keeps a key's order."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
@@ -56,6 +57,10 @@ class PipelineSpec(Strict):
         if ahead is None:
             return True
         return self.order == "step" and not alone and self.ranks.get(ahead, -1) > self.ranks.get(step, len(self.steps))
+
+    def first_of(self, steps: Iterable[str | None]) -> str | None:
+        """The earliest of those that it has."""
+        return min((step for step in steps if step in self.ranks), key=self.ranks.__getitem__, default=None)
 
     def with_steps_of(self, other: "PipelineSpec") -> "PipelineSpec":
         """This spec with the other's steps that it lacks, each right after the step that it followed there."""

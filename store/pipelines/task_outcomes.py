@@ -110,16 +110,17 @@ async def save(locked: LockedPipeline, reports: Sequence[BatchProgress]) -> None
         lease = locked.leases[report.lease]
         left = dict.fromkeys(lease["numbers"])
         errors |= _sort_outcomes(locked, lease, report, left, entry, moves)
+        back = moves[lease["step"], _TaskMove(_resume_at(locked, lease))]
         if report.kept and not report.over:
             stay = [number for number in report.kept.numbers if number in left]
-            moves[lease["step"], _TaskMove(lease["step"])] += [number for number in left if number not in stay]
+            back += [number for number in left if number not in stay]
             left, until = dict.fromkeys(stay), locked.now + int(report.kept.seconds * SECOND)
             await locked.connection.execute(_EXTEND, locked.id, report.lease, until, report.kept.has_published)
         if left and not report.over:
             query = "update anabranch.batch_leases set numbers = $3 where (pipeline, lease) = ($1, $2)"
             await locked.connection.execute(query, locked.id, report.lease, list(left))
         else:
-            moves[lease["step"], _TaskMove(lease["step"])] += left
+            back += left
             del locked.leases[report.lease]
     if ended := [report.lease for report in reports if report.lease not in locked.leases]:
         query = "delete from anabranch.batch_leases where pipeline = $1 and lease = any($2)"
@@ -130,6 +131,16 @@ async def save(locked: LockedPipeline, reports: Sequence[BatchProgress]) -> None
     for (step, move), numbers in moves.items():
         if numbers:
             await _move(locked, step, move, numbers)
+
+
+async def move_waiting(locked: LockedPipeline, step: str, target: str, numbers: list[int]) -> None:
+    await _move(locked, step, _TaskMove(target, errors=0), numbers)
+
+
+def _resume_at(locked: LockedPipeline, lease: Row) -> str:
+    """Where a task goes on that has not passed its batch's step."""
+    step = lease["step"]
+    return (step in locked.spec.ranks and locked.spec.first_of(lease["owed"] or ())) or step
 
 
 async def _move(locked: LockedPipeline, step: str, move: _TaskMove, numbers: list[int]) -> None:
@@ -168,6 +179,8 @@ def _sort_outcomes(
     limits = StepSpec(name=step) if rank is None else spec.steps[rank]
     if rank is not None:
         following = spec.steps[rank + 1].name if rank + 1 < len(spec.steps) else None
+        following = spec.first_of([following, *(each for each in lease["owed"] or () if each != step)])
+    again = _resume_at(locked, lease)
     done = moves[step, _TaskMove(following, errors=0, input=entry) if following else _TaskMove(step, "done", False)]
     for number, attempt, status, _, _, _, _ in report.ended:
         if number not in left:  # It was saved before, by a commit whose answer was lost.
@@ -181,7 +194,7 @@ def _sort_outcomes(
         elif status == "skipped":
             moves[step, _TaskMove(step, status, False)].append(number)
         elif status == "failed" and attempt < limits.max_errors:
-            moves[step, _TaskMove(step, errors=attempt, due=locked.due(limits.backoff, attempt))].append(number)
+            moves[step, _TaskMove(again, errors=attempt, due=locked.due(limits.backoff, attempt))].append(number)
         else:
-            moves[step, _TaskMove(step, "error", spec.on_error == "block", attempt)].append(number)
+            moves[step, _TaskMove(again, "error", spec.on_error == "block", attempt)].append(number)
     return errors

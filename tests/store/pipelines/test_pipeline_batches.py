@@ -11,11 +11,11 @@ from support.system import move_clock, until
 
 from anabranch.schemas.access import PLATFORM
 from anabranch.schemas.paging import Paging
-from anabranch.schemas.pipelines.models import PipelineSpec, StepSpec
+from anabranch.schemas.pipelines.models import PipelineSpec, StepSpec, TaskAction
 from anabranch.sdk import App
 from anabranch.services.worker.pipelines.batch import Batch
 from anabranch.services.worker.pipelines.runner import PipelineRunner
-from anabranch.store.pipelines import batch_leases, pipelines, task_reads, task_registration
+from anabranch.store.pipelines import batch_leases, pipelines, task_actions, task_reads, task_registration
 from anabranch.store.pipelines.batch_leases import Claimed, Load
 from anabranch.store.pipelines.task_claims import ClaimedTask
 from anabranch.store.pipelines.task_outcomes import BatchProgress, TaskOutcome
@@ -118,10 +118,10 @@ async def test_after_a_step_is_added_tasks_in_flight_go_on_from_their_own_steps(
 
 @pytest.mark.parametrize(
     ("steps", "passed", "rounds"),
-    [("acb", "a", ["1c", "1b", "2b"]), ("bca", "", ["1c", "1a", "2a"])],
+    [("acb", "a", ["1c", "1b", "2c", "2b"]), ("bca", "", ["1c", "1a", "2b", "2c", "2a"])],
     ids=["later steps", "the first step"],
 )
-async def test_after_steps_are_reordered_a_keys_tasks_go_on_one_at_a_time(bench, steps, passed, rounds):
+async def test_after_steps_are_reordered_a_keys_tasks_go_on_one_at_a_time_and_miss_none(bench, steps, passed, rounds):
     await bench.declare("abc")
     await bench.bring("1", "ab")
     await bench.bring("2", passed)
@@ -129,8 +129,44 @@ async def test_after_steps_are_reordered_a_keys_tasks_go_on_one_at_a_time(bench,
     assert await bench.drain() == rounds
 
 
-@pytest.mark.parametrize(("outcome", "rounds"), [("done", ["1b"]), ("failed", ["1b", "2b"])])
-async def test_a_reordering_sends_no_task_into_a_step_where_its_key_is_running(bench, outcome, rounds):
+@pytest.mark.parametrize("is_running", [False, True])
+async def test_a_reordering_that_is_taken_back_makes_no_task_miss_a_step(bench, is_running):
+    await bench.declare("abc")
+    await bench.bring("1", "a")
+    if is_running:
+        await bench.claim()
+    await bench.declare("acb")
+    await bench.declare("abc", max_errors=9)
+    if is_running:
+        await bench.end("1", "failed")
+    assert await bench.drain() == ["1b", "1c"]
+
+
+@pytest.mark.parametrize("fails_first", [False, True])
+async def test_a_failed_task_is_retried_from_the_step_that_a_reordering_has_put_before_it(bench, fails_first):
+    await bench.declare("abc")
+    await bench.bring("1", "a")
+    await bench.claim()
+    for change in [bench.end("1", "refused"), bench.declare("acb")][:: 1 if fails_first else -1]:
+        await change
+    assert (await pipelines.read(bench.database, PLATFORM, "p")).counts_by_step["c"]["error"] == 1
+    await task_actions.act(bench.database, PLATFORM, "p", TaskAction(action="retry", ids=["1"]))
+    assert await bench.drain() == ["1c", "1b"]
+
+
+async def test_no_later_task_passes_one_that_a_reordering_will_send_back(bench):
+    await bench.declare("abc")
+    await bench.bring("1", "a")
+    await bench.claim()
+    await bench.declare("acb")
+    await bench.register("2")
+    assert await bench.claim() == []
+    await bench.end("1")
+    assert await bench.drain() == ["1c", "1b", "2a", "2c", "2b"]
+
+
+@pytest.mark.parametrize("outcome", ["done", "failed"])
+async def test_a_reordering_sends_no_task_into_a_step_where_its_key_is_running(bench, outcome):
     await bench.declare("abc")
     await bench.bring("1", "ab")
     await bench.bring("2", "a")
@@ -139,7 +175,7 @@ async def test_a_reordering_sends_no_task_into_a_step_where_its_key_is_running(b
     await bench.end("1")
     assert await bench.claim() == []
     await bench.end("2", outcome)
-    assert await bench.drain() == rounds
+    assert await bench.drain() == ["1b", "2c", "2b"]
 
 
 @pytest.fixture
