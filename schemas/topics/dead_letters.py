@@ -56,6 +56,11 @@ _FAILURES = (
 )
 
 
+def usual_topics(topic: str) -> list[str]:
+    """Spring Kafka's names for a topic's dead letters. Its first failure usually creates that topic."""
+    return [f"{topic}-dlt", f"{topic}.DLT"]
+
+
 def read_letter(headers: Headers) -> Letter:
     """A header that cannot be read names nothing."""
     values: defaultdict[str, list[bytes]] = defaultdict(list)

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from ...schemas.errors import ConflictError, InvalidError
+from ...schemas.topics.dead_letters import usual_topics
 from .remote import AsJson, api, given, print_table, printable
 from .remote import group as command_group
 
@@ -148,7 +149,8 @@ async def track(
         if without := [printable(each.group) for each in receivers if not each.dead_letters]:
             print(
                 f"No dead letters are read for {', '.join(without)}, so whatever is committed counts as done. "
-                "If there are any, run this again with --dead-letters GROUP=TOPIC."
+                f"{' or '.join(usual_topics(topic))} is read if it appears. "
+                "For any other topic, run this again with --dead-letters GROUP=TOPIC."
             )
 
 

@@ -12,7 +12,7 @@ from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 from ...schemas.kafka.records import position, stored_key
-from ...schemas.topics.dead_letters import ADVICE, Letter, is_of_another_group, read_letter
+from ...schemas.topics.dead_letters import ADVICE, Letter, is_of_another_group, read_letter, usual_topics
 from ...schemas.topics.observing import GroupView, LetterCursors
 from ...store.registry import receivers
 from ...store.registry.receivers import Registration
@@ -42,21 +42,25 @@ class Observer:
         self._group, self._topic = receiver.spec.group or "", platform.cluster.topic_of(receiver)
 
     async def run(self) -> None:
-        cluster, letters = self._platform.cluster, self._receiver.spec.dead_letters
+        cluster = self._platform.cluster
         with ExitStack() as stack:
             self._thread = ThreadPoolExecutor(1, "observer")
             stack.callback(self._thread.shutdown, wait=False)
             self._watch = await self._call(lambda: GroupWatch(cluster, self._group))
             stack.callback(self._thread.submit, self._watch.close)
-            reader = stack.enter_context(closing(PartitionReader(cluster, letters))) if letters else None
+
+            @cache
+            def reader_of(topic: str) -> PartitionReader:
+                return stack.enter_context(closing(PartitionReader(cluster, topic)))
+
             while True:
                 watchdog.tick()
                 with suppress(OutrunError):
-                    if await self._step(reader):
+                    if await self._step(reader_of):
                         continue
                 await asyncio.sleep(_LOOK_SECONDS)
 
-    async def _step(self, letters: PartitionReader | None) -> bool:
+    async def _step(self, reader_of: Callable[[str], PartitionReader]) -> bool:
         """Returns whether more may be waiting."""
         database, spec = self._database, self._receiver.spec
         topic_id = (await tracking.read(database, self._receiver.channel)).topic_id
@@ -72,12 +76,20 @@ class Observer:
         known.see(view, self._group, receiver.start_offsets, from_earliest=spec.starts == "earliest")
         await progress.save(database)
         await self._show_absence(receiver, view)
-        if letters and not await self._read_letters(receiver, progress, letters):
+        letters = [spec.dead_letters] if spec.dead_letters else await self._usual_letters()
+        if len(letters) > 1:
+            cause = f"its dead letters may be in {' or '.join(letters)}: say which with `dead_letters`"
+            await receivers.show_breaker(database, receiver.name, cause)
+            return False
+        if letters and not await self._read_letters(receiver, progress, letters[0], reader_of(letters[0])):
             return True
         passed = {number: each.passed for number, each in known.partitions.items() if each.passed > each.settled}
         if not (passed and await settling.advance(database, receiver, progress, passed)):
             return False
         return any(known.partitions[number].settled < offset for number, offset in passed.items())
+
+    async def _usual_letters(self) -> list[str]:
+        return list(await self._platform.progress.topic_ids(usual_topics(self._topic)))
 
     async def _show_absence(self, receiver: Registration, view: GroupView) -> None:
         waiting = any(end > receiver.start_offset(number) for number, (_, end) in view.spans.items())
@@ -85,9 +97,11 @@ class Observer:
             cause = f"group {self._group!r} has no members, and has committed nothing on {self._topic}"
             await receivers.show_breaker(self._database, receiver.name, cause)
 
-    async def _read_letters(self, receiver: Registration, progress: StoredProgress, reader: PartitionReader) -> bool:
+    async def _read_letters(
+        self, receiver: Registration, progress: StoredProgress, topic: str, reader: PartitionReader
+    ) -> bool:
         """Takes in the dead letters to their present end. Returns False if that is held up, as by a transaction."""
-        topic, known = receiver.spec.dead_letters or "", progress.value
+        known = progress.value
         spans = await self._call(lambda: self._watch.spans(topic))
         topic_id = (await self._platform.progress.topic_ids([topic])).get(topic, "")
         lost: list[str] = []
@@ -102,7 +116,7 @@ class Observer:
                 cursors[number] = end
                 lost.append(f"partition {number} of {topic} was cut back")
         if lost:
-            await self._take_in(receiver, progress, {}, lost)
+            await self._take_in(receiver, progress, topic, {}, lost)
         await progress.save(self._database)
         while any(cursors[number] < end for number, (_, end) in spans.items()):
             watchdog.tick()
@@ -110,11 +124,16 @@ class Observer:
             if not any(each.end > each.start for each in found.values()):
                 return False
             cursors |= {number: each.end for number, each in found.items()}
-            await self._take_in(receiver, progress, found, [each.lost for each in found.values() if each.lost])
+            await self._take_in(receiver, progress, topic, found, [each.lost for each in found.values() if each.lost])
         return True
 
     async def _take_in(
-        self, receiver: Registration, progress: StoredProgress, found: dict[int, Read[_DeadLetter]], lost: list[str]
+        self,
+        receiver: Registration,
+        progress: StoredProgress,
+        letters_topic: str,
+        found: dict[int, Read[_DeadLetter]],
+        lost: list[str],
     ) -> None:
         ends = {number: end for number, (_, end) in (await self._call(lambda: self._watch.spans(self._topic))).items()}
         exists = cache(self._watch.exists)
@@ -129,7 +148,7 @@ class Observer:
         named, needed = dict[int, str](), dict[int, int]()
         unnamed = [Unnamed(None, f"dead letters of {receiver.name!r} may have been lost: {cause}") for cause in lost]
         for number, (offset, key, says) in letters:
-            where = f"the dead letter at offset {offset} of partition {number} of {receiver.spec.dead_letters}"
+            where = f"the dead letter at offset {offset} of partition {number} of {letters_topic}"
             if not says.records:
                 error = f"{where} names no record, and may be about one of these at {receiver.name!r}. {ADVICE}"
                 readable = await self._platform.formats.read_key(receiver.key_format, key)

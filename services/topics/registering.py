@@ -3,6 +3,7 @@
 from contextlib import closing
 
 from ...schemas.registry.models import ReceiverSpec
+from ...schemas.topics.dead_letters import usual_topics
 from ...schemas.topics.observing import LetterCursors, Progress
 from ...schemas.values.stored import write_stored
 from ...store.registry.receivers import Starts
@@ -23,11 +24,11 @@ def prepare(cluster: Cluster, name: str, spec: ReceiverSpec, topic: str | None) 
     with closing(GroupWatch(cluster, spec.group)) as watch:
         # The letters' ends come before the topic's, so that none about a tracked record is passed over.
         letters = None
-        if spec.dead_letters:
-            ends = positions.stable_ends([spec.dead_letters])
-            letters_id = positions.topic_ids([spec.dead_letters]).get(spec.dead_letters, "")
+        if letters_topic := spec.dead_letters or next(iter(positions.topic_ids(usual_topics(read))), None):
+            ends = positions.stable_ends([letters_topic])
+            letters_id = positions.topic_ids([letters_topic]).get(letters_topic, "")
             offsets = {partition: offset for (_, partition), offset in ends.items()}
-            letters = LetterCursors(topic=spec.dead_letters, topic_id=letters_id, offsets=offsets)
+            letters = LetterCursors(topic=letters_topic, topic_id=letters_id, offsets=offsets)
         view = watch.look(read)
     starts = prepare_channel(cluster, spec.channel, topic)
     progress = Progress(topic_id=positions.topic_ids([read]).get(read, ""), letters=letters)

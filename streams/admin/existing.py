@@ -8,6 +8,7 @@ from typing import Any
 from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, Consumer, KafkaError, KafkaException, TopicPartition
 
 from ...schemas.errors import InvalidError
+from ...schemas.topics.dead_letters import usual_topics
 from ...schemas.topics.models import TopicGroup, TopicInfo
 from ...schemas.topics.observing import GroupCommit, GroupView
 from ..cluster import TIMEOUT_SECONDS, Cluster
@@ -17,7 +18,6 @@ from .positions import ask_offsets, offsets_by_partition, wait_for_coordinator
 from .topics import admin_client
 
 _GROUPS_AT_ONCE = 8
-_SPRING_SUFFIXES = "-dlt", ".DLT"
 
 
 def partitions_of(client: Any, topic: str) -> list[int]:
@@ -121,5 +121,5 @@ def describe_topic(cluster: Cluster, topic: str) -> TopicInfo:
 
         with ThreadPoolExecutor(_GROUPS_AT_ONCE) as pool:
             groups = [group for group in pool.map(reading, names) if group]
-    letters = [topic + suffix for suffix in _SPRING_SUFFIXES if topic + suffix in known]
+    letters = [name for name in usual_topics(topic) if name in known]
     return TopicInfo(name=topic, partitions=len(partitions), groups=groups, dead_letters=letters)

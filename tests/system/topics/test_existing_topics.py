@@ -235,6 +235,24 @@ async def test_a_group_can_be_observed_on_one_of_our_own_channels(system, client
     assert statuses(await outcomes(system, "join-own", "join-own", 2)) == {"fine": "done", "failed": "error"}
 
 
+async def test_springs_dead_letter_topic_is_read_though_it_appears_later(system, client, outsiders):
+    await outsiders.create(name := "join-late-letters")
+    outsiders.commit(name, name, 0)
+    await client.put_channel(name, topic=name, window_seconds=0.3)
+    await client.put_receiver(name, channel=name, group=name)
+    outsiders.produce(name, "fine", "failed")
+    await outsiders.create(f"{name}-dlt")
+    outsiders.produce(f"{name}-dlt", "failed", headers=spring_headers(name, 0, 1, name))
+    outsiders.commit(name, name, 2)
+    assert statuses(await outcomes(system, name, name, 2)) == {"fine": "done", "failed": "error"}
+
+    async def cause():
+        return next(each.breaker for each in await client.receivers() if each.name == name)
+
+    await outsiders.create(f"{name}.DLT")
+    assert "say which" in await until(cause)
+
+
 async def test_a_set_up_that_cannot_work_is_refused(system, client, outsiders):
     await observe(outsiders, name := "join-refused")
     for call, words in [
