@@ -104,7 +104,7 @@ def scenario_outcome(end: ScenarioEnd, run: int = 0, attempt: int = 1) -> Outcom
     return Outcome(run, attempt, end.status, end.sources or 0, detail)
 
 
-def to_report(event: TreeEvent, timestamp: int, default_receivers: Callable[[RootRef, str], list[str]]) -> Report:
+def to_report(event: TreeEvent, timestamp: int, default_receivers: Callable[[SourceCount], list[str]]) -> Report:
     """It goes by `type`, since `isinstance` is slow on a pydantic model."""
     root, at = parse_root(event.root), timestamp if event.at is None else event.at
     if event.type == "job.finished":
@@ -136,8 +136,8 @@ def to_report(event: TreeEvent, timestamp: int, default_receivers: Callable[[Roo
     return LeafReport(*subjob, outcome, at, event.started, event.key, event.position, event.message, asked=event.asked)
 
 
-def _for_whom(event: SourceCount, default_receivers: Callable[[RootRef, str], list[str]]) -> dict[str, Any]:
-    named = default_receivers(parse_root(event.root), event.channel) if event.receivers is None else event.receivers
+def _for_whom(event: SourceCount, default_receivers: Callable[[SourceCount], list[str]]) -> dict[str, Any]:
+    named = default_receivers(event) if event.receivers is None else event.receivers
     return {"receivers": sorted(set(named))}
 
 

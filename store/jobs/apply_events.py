@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...schemas.jobs.fold import Forest
-from ...schemas.jobs.ids import RootRef, parse_root
+from ...schemas.jobs.ids import parse_root
 from ...schemas.jobs.reports import Report, to_report
 from ...schemas.kafka.events import Event, LogBatch, LogLine, ReadingBegan, parse_events
 from ...schemas.kafka.records import Content, Rejection
@@ -13,7 +13,7 @@ from ..kafka import message_copies, readings
 from ..kafka.rejected import reject
 from ..maintenance import removed_messages
 from ..monitoring import throughput
-from ..registry import receivers
+from ..registry import expected_receivers
 from ..sql import Bulk, Write, write_and_read
 from . import logs, trees
 
@@ -94,18 +94,8 @@ async def _write_with_offsets(
 async def _admit(
     connection: Connection, forest: Forest, topic: str, parsed: Sequence[_Parsed]
 ) -> tuple[list[Report], list[LogLine | LogBatch], list[ReadingBegan], list[Rejection]]:
-    unnamed = {
-        event.channel
-        for _, events, _ in parsed
-        for event in events
-        if event.type == "source.closed" or event.type == "source.checkpoint"
-        if event.receivers is None
-    }
-    history = await receivers.history(connection, unnamed) if unnamed else []
-
-    def default_receivers(root: RootRef, channel: str) -> list[str]:
-        return [each.name for each in history if each.channel == channel and each.covers(forest.roots[root.id].created)]
-
+    timed = [(event, record.timestamp) for record, events, _ in parsed for event in events]
+    default_receivers = await expected_receivers.by_default(connection, forest, timed)
     reports, lines, rejections = list[Report](), list[LogLine | LogBatch](), list[Rejection]()
     begun, treeless = list[ReadingBegan](), list[Event]()
     for record, events, unreadable in parsed:

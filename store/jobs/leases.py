@@ -186,7 +186,7 @@ async def checkpoint(database: Database, event: SourceCheckpoint, at: int) -> No
 
     It does not go through Kafka, so that the next attempt finds it however far behind the rollup is.
     """
-    report = to_report(event, at, lambda _root, _channel: [])
+    report = to_report(event, at, lambda _: [])
     async with database.transaction() as connection:
         forest = await trees.lock(connection, [report.root.id])
         if not await connection.fetchval(_IS_HELD, *report.root):
