@@ -6,13 +6,13 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, TypeAdapter, model_validator
 
 from ..calendars.models import Description
-from ..errors import InvalidError
+from ..errors import InvalidError, PermanentError
 from ..jobs.models import JobRequest, Launch
 from ..jobs.status import Status
 from ..limits import Label, Name, Priority, Seconds, TopicName
 from ..paging import Paging, Strict
 from ..values.encoding import encode
-from ..values.matching import ABOUT_MATCH, Match, match_in_words, matches
+from ..values.matching import ABOUT_MATCH, Match, exclusion, match_in_words
 from .describe_rule import in_words
 from .parameter_migration import ParameterChange
 from .time_rule import LastMoment, Moment, Timing, Zoned
@@ -205,7 +205,11 @@ class EventTrigger(_Watcher):
         return self.source, self.match
 
     def matches(self, record: Any) -> bool:
-        return matches(self.match, record)
+        """Raises InvalidError if a field has a type that can never match. A topic may well mix kinds of record."""
+        reason = exclusion(self.match, self.match, record)
+        if isinstance(reason, PermanentError):
+            raise InvalidError(str(reason))
+        return reason is None
 
     def in_words(self) -> str:
         tests = match_in_words(self.match)

@@ -17,6 +17,8 @@ def params_for(spec: Watcher, flow: Flow, content: bytes) -> dict[str, Any] | No
     """None if the record does not match. The trigger's own parameters fill in what the record does not have."""
     record, problem = _parse(content.removeprefix(BOM_UTF8))
     if not spec.matches(record):
+        if problem and content:
+            raise InvalidError(f"`match` cannot be applied, since it is not JSON{problem}")
         return None
     if len(content) > MESSAGE_BYTES:
         raise InvalidError(f"it is larger than the limit of {MESSAGE_BYTES:,} bytes")

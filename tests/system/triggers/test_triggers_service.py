@@ -116,14 +116,16 @@ async def test_each_matching_record_starts_a_job_and_a_bad_one_is_recorded(own):
     await own.client.put_trigger("all", type="event", flow="log", topic=topic, parameter="body", from_beginning=True)
     exact = b'\xef\xbb\xbf{"order": {"state": "paid"}, "sum": 12345678901234567.89}'
     own.produce("orders", paid | {"sum": 2**53 + 1, "new": 1}, {"order": 5}, b"<xml/>", None, b"\xff", paid, exact)
+    own.produce("orders", {"order": {"state": 1}})
 
-    results = await fired(own, "paid", 3)
-    assert [each.result for each in results] == ["started", "failed", "started"]
-    assert "offset 6" in results[1].detail and "'sum' is a required" in results[1].detail
+    results = await fired(own, "paid", 6)
+    assert [each.result for each in results] == ["started", "failed", "failed", "failed", "started", "failed"]
+    assert "not JSON" in results[1].detail and "is a number" in results[5].detail
+    assert "offset 6" in results[3].detail and "'sum' is a required" in results[3].detail
     assert await params_of(own, "ship") == [
         paid | {"site": "A", "sum": each} for each in (2**53 + 1, "12345678901234567.89")
     ]
-    assert [each.result for each in await fired(own, "all", 7)].count("failed") == 1
+    assert [each.result for each in await fired(own, "all", 8)].count("failed") == 1
     bodies = [each["body"] for each in await params_of(own, "log")]
     assert (bodies[0], bodies[3]) == ({"from": "before"}, "<xml/>")
 
