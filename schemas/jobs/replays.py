@@ -13,8 +13,8 @@ REPLAY_SOURCE = locate(str(RootRef(0, 0)), _SOURCE).id.source
 """The key of a replay's one source, which is the same in every tree."""
 OVERTAKEN = "a later message with the same key has been handled here, and only `force` overwrites it"
 MAYBE_OVERTAKEN = (
-    "not sent: a job that was deleted, or is past its retention, may have sent a later message with the same key here, "
-    "and only `force` overwrites that"
+    "not sent: a later message with the same key may have come here, through another partition or from a job that was "
+    "deleted or is past its retention, and only `force` overwrites that"
 )
 
 

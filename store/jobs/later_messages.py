@@ -102,11 +102,18 @@ class _Latest(NamedTuple):
                 return False
         return JobId(self.root).born > _first_heard_of(leaf) and self.root != leaf.id.root
 
+    def may_follow(self, leaf: Leaf) -> bool:
+        """Nothing orders the messages of two partitions whose trees ran at the same time."""
+        if self.position is None or leaf.position is None:
+            return False
+        is_elsewhere = split_position(self.position)[0] != split_position(leaf.position)[0]
+        return is_elsewhere and (self.started or 0) > _published_from(leaf)
+
 
 class Overtaking(NamedTuple):
     sure: set[JobId]
     doubtful: set[JobId]
-    """A deleted tree may have sent a later message, and nothing says any more whether it was handled."""
+    """Another partition has a message with the key that may be later, or a deleted tree may have sent one."""
 
 
 async def find_overtaken(
@@ -129,7 +136,9 @@ async def judge_overtaking(
     others = [leaf for leaf in leaves if leaf.key is not None and leaf.id not in sure]
     # Last, so that no deletion falls between the two.
     removed = await removed_messages.until(database, channel, {leaf.key for leaf in others}, receiver)
-    return Overtaking(sure, {leaf.id for leaf in others if removed[leaf.key] > _published_from(leaf)})
+    doubtful = {leaf.id for leaf in others if removed[leaf.key] > _published_from(leaf)}
+    doubtful |= {leaf.id for leaf in others if any(each.may_follow(leaf) for each in latest[leaf.key])}
+    return Overtaking(sure, doubtful)
 
 
 async def find_outdated(database: Database, channel: str, receiver: str, leaves: Sequence[Leaf]) -> set[JobId]:
