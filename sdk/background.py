@@ -16,6 +16,8 @@ from itertools import islice
 from types import CoroutineType, FunctionType, MethodType, ModuleType
 from typing import Any, TypeAlias, cast
 
+from .interrupting import Interruptible
+
 SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 _CALLABLES = frozenset[type]({CoroutineType, FunctionType, MethodType, partial})
 _MOST_PARTS = 32
@@ -26,16 +28,26 @@ class ThreadWork:
     """A thread, or a call in a pool of threads."""
 
     def __init__(self, name: str) -> None:
-        self.name = name
+        self.name, self.running = name, Interruptible()
+        self._is_owned = False
         self.ended = Future[None]()
         self.unseen: BaseException | None = None
         """What it raised, unless somebody has asked for that."""
         self.awaitable: asyncio.Future[Any] | None = None
         """What `run_in_executor` or `wrap_future` has made of it. Its exception is then seen only through this."""
 
+    @property
+    def was_to_be_waited_for(self) -> bool:
+        """It holds a handle, or the wait for it was cancelled. Any other may be meant to outlive its call."""
+        return self._is_owned or (self.awaitable is not None and self.awaitable.cancelled())
+
     def belong_to(self, owners: Iterable["Tasks"]) -> None:
-        """Stays among their work until it has ended well."""
+        """Stays among their work until it has ended well, and among the running call's threads until it has ended."""
+        if (threads := _threads_of_call()) is not None:
+            threads.add(self)
+            self.ended.add_done_callback(lambda _: threads.discard(self))
         for tasks in owners:
+            self._is_owned = True
             tasks.add(self)
             self.ended.add_done_callback(lambda _, tasks=tasks: self.unseen is None and tasks.discard(self))
 
@@ -57,8 +69,16 @@ in_hand: ContextVar[Any] = ContextVar("in_hand", default=())
 """The message of the running call, or the list of its batch. Work that is given a message's `data` is its work."""
 
 
-def watch_tasks() -> None:
-    """From now on, each task of the running loop and each thread that is started with a handle is noted in it."""
+_threads_of_call: Callable[[], set[ThreadWork] | None] = lambda: None  # noqa: E731
+
+
+def watch_tasks(threads_of_call: Callable[[], set[ThreadWork] | None] | None = None) -> None:
+    """From now on, each task of the running loop and each thread that is started with a handle is noted in it.
+
+    Those threads and every call in a pool are also noted in what `threads_of_call` gives.
+    """
+    global _threads_of_call
+    _threads_of_call = threads_of_call or _threads_of_call
 
     def create(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
         task: asyncio.Task[Any] = asyncio.Task(coroutine, loop=loop, **options)
@@ -108,9 +128,12 @@ def _watch_threads() -> None:
     @wraps(submit)
     def submit_watched(pool: ThreadPoolExecutor, call: Any, /, *arguments: Any, **options: Any) -> Future[Any]:
         owners = _owners([call, *arguments, *options.values()])
-        future: Future[Any] = submit(pool, call, *arguments, **options)
-        if owners:
-            _follow(future, ThreadWork(getattr(call, "__qualname__", "a pool's call"))).belong_to(owners)
+        if not owners and _threads_of_call() is None:
+            return submit(pool, call, *arguments, **options)
+        work, bound = ThreadWork(getattr(call, "__qualname__", "a pool's call")), partial(call, *arguments, **options)
+        # A subclass may run its calls in another interpreter.
+        future = submit(pool, partial(work.running.run, bound) if type(pool) is ThreadPoolExecutor else bound)
+        _follow(future, work).belong_to(owners)
         return future
 
     threading.Thread.start, ThreadPoolExecutor.submit = start_watched, submit_watched  # pyright: ignore[reportAttributeAccessIssue]
@@ -118,7 +141,9 @@ def _watch_threads() -> None:
 
 def _run_thread(run: Callable[[], None], work: ThreadWork) -> None:
     try:
-        run()
+        work.running.run(run)
+    except asyncio.CancelledError as error:
+        work.unseen = error
     except Exception as error:
         work.unseen = error
         raise

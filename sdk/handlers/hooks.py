@@ -135,11 +135,14 @@ def _entered_on(loop: asyncio.AbstractEventLoop, hooks: Sequence[Hook], call: Ca
             if not opened.done():
                 opened.set_exception(error)
 
-    holding = asyncio.run_coroutine_threadsafe(hold(), loop)
-    try:
+    holding: Future[None] | None = None
+    try:  # The thread may be interrupted anywhere, and the hooks must close all the same.
+        holding = asyncio.run_coroutine_threadsafe(hold(), loop)
         yield opened.result()
     except BaseException as error:
         ended.set_result(error)
+        if holding is None:
+            raise
     else:
         ended.set_result(None)
     holding.result()

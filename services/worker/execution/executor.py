@@ -18,7 +18,7 @@ from .failures import classify, is_teardown, ungroup
 from .hung_threads import CLEANUP_SECONDS, FreedKeys, Hang, Overwritten
 from .isolation import isolated
 from .key_scheduler import Item, KeyedWork, KeyScheduler
-from .thread_pool import SPARE_THREADS, Abandoned, LeftThread, Stopped
+from .thread_pool import SPARE_THREADS, LeftThread, Stopped, left_running
 from .throttle import Throttle
 
 log = logging.getLogger("anabranch")
@@ -273,14 +273,15 @@ class Executor(Generic[Item]):
                 if capture.mistake:
                     raise PermanentError(capture.mistake)
             except BaseException as error:
+                thread = left_running(error, capture.threads)
                 if is_teardown(error, slot.runner) or (self._stopped and not self._slots):
-                    if isinstance(error, Abandoned) and not error.thread.done():
-                        self._let_go(slot, tasks, error.thread)
+                    if thread:
+                        self._let_go(slot, tasks, thread)
                     raise
                 slot.tasks, ended = None, now()
                 self._awake_idle += 1
                 capture.close()
-                self._fail_all(slot, tasks, error, ended)
+                self._fail_all(slot, tasks, error, ended, thread)
             else:
                 slot.tasks, ended = None, now()
                 self._awake_idle += 1
@@ -288,7 +289,7 @@ class Executor(Generic[Item]):
                 if self._batch_size is None:
                     self._succeed(tasks[0], result, started, ended)
                 else:
-                    self._end_batch(tasks, result, started, ended)
+                    self._end_batch(slot, tasks, result, ended, left_running(None, capture.threads))
             if slot.interruption is not None or slot.runner.cancelling():
                 return  # A cancellation that is still on its way must not reach the next call.
             if self._waking and ended > self._slice_end:  # Handlers that never wait must not starve the loop.
@@ -321,32 +322,50 @@ class Executor(Generic[Item]):
             self._freed.succeeded(task)
         self._scheduler.release(task)
 
-    def _end_batch(self, tasks: list[Item], results: list[Any], started: int, ended: int) -> None:
+    def _end_batch(
+        self, slot: _Slot[Item], tasks: list[Item], results: list[Any], ended: int, thread: LeftThread | None
+    ) -> None:
+        next_steps: dict[Item, Callable[[], None]] = {}
         for task, result in zip(tasks, results, strict=True):
             if isinstance(result, BaseException):
-                self._fail(task, ungroup(result), started, ended)()
+                next_steps[task] = self._fail(task, ungroup(result), slot.started, ended)
             else:
-                self._succeed(task, result, started, ended)
+                self._succeed(task, result, slot.started, ended)
+        if next_steps:
+            self._go_on(slot, next_steps, thread, "some of its messages failed", self._aborted)
 
-    def _fail_all(self, slot: _Slot[Item], tasks: list[Item], error: BaseException, ended: int) -> None:
-        thread = error.thread if isinstance(error, Abandoned) else None
+    def _fail_all(
+        self, slot: _Slot[Item], tasks: list[Item], error: BaseException, ended: int, thread: LeftThread | None
+    ) -> None:
         error = slot.interruption or ungroup(error)
         if len(tasks) > 1 and not isinstance(error, Stopped | Unavailable):
             next_steps = {task: self._single_out(task) for task in reversed(tasks)}
         else:
             next_steps = {task: self._fail(task, self._own(task, error), slot.started, ended) for task in tasks}
-        if thread is None or thread.done():
+        why = format_error(error) if thread else ""
+        self._go_on(slot, next_steps, thread, why, None if isinstance(error, Stopped) else self._aborted)
+
+    def _go_on(
+        self,
+        slot: _Slot[Item],
+        next_steps: dict[Item, Callable[[], None]],
+        thread: LeftThread | None,
+        why: str,
+        aborted: Callable[[Item], bool] | None,
+    ) -> None:
+        """Takes the failed tasks' next steps, once no thread of their call runs on."""
+        if thread is None:
             for step in next_steps.values():
                 step()
             return
-        self._count_leftover(thread, format_error(error))
-        aborted = self._aborted if not isinstance(error, Stopped) else None
+        self._count_leftover(thread, why)
         hang = Hang(thread, next_steps, self._seconds_left(slot), aborted, self._wake_slots, self._freed)
         self._hangs[hang.over] = hang
         hang.over.add_done_callback(self._hangs.pop)
 
     def _let_go(self, slot: _Slot[Item], tasks: list[Item], thread: LeftThread) -> None:
         """Within its timeout the thread does not count as hung, however many there are."""
+        log.info("a handler is cancelled in its thread, since its partition is let go")
         self._loop.call_later(self._seconds_left(slot), self._count_leftover, thread, "its partition was let go")
         for task in tasks:
             self._freed.add(thread, task)
@@ -357,7 +376,7 @@ class Executor(Generic[Item]):
     def _count_leftover(self, thread: LeftThread, why: str) -> None:
         if thread.done():
             return
-        log.warning("a plain handler's thread runs on after its call was given up: %s", why)
+        log.warning("a handler's thread runs on after its call was given up: %s", why)
         self._throttle.leftovers.limit, self._throttle.watching = max(self.policy.concurrency, SPARE_THREADS), True
         self._throttle.leftovers.add(thread)
 

@@ -1,4 +1,4 @@
-"""Keeps a plain handler's thread that runs on after a timeout or an abort from writing unseen over later work."""
+"""Keeps a handler's thread that runs on after a failure or an abort from writing unseen over later work."""
 
 import asyncio
 from collections import deque
@@ -11,7 +11,7 @@ from .thread_pool import LeftThread
 CLEANUP_SECONDS = 1
 """A cancelled handler has so long to end before its key goes on without it."""
 _LOOK_SECONDS = 0.25
-_REMEMBERED = 100
+REMEMBERED = 100
 """For each thread and key, since a thread may never return."""
 
 
@@ -35,10 +35,12 @@ class FreedKeys(Generic[Item]):
     def __init__(self) -> None:
         self.latest: dict[Hashable, dict[LeftThread, deque[Item]]] = {}
         """By line, and then by thread."""
+        self.on_late: Callable[[Item, float], None] = lambda _task, _seconds: None
+        """It gets a task whose thread was so many seconds in returning. Another worker may have had its key."""
 
     def add(self, thread: LeftThread, task: Item) -> None:
         thread.interrupt()
-        line, work = task.line, task.work
+        line, work, freed = task.line, task.work, thread.get_loop().time()
 
         def is_at_risk(other: Item) -> bool:
             return other.line == line and other.work != work and not other.precedes(task)
@@ -48,8 +50,10 @@ class FreedKeys(Generic[Item]):
             if not self.latest[line]:
                 del self.latest[line]
             self.on_returned(is_at_risk, succeeded)
+            if (seconds := thread.get_loop().time() - freed) > CLEANUP_SECONDS:
+                self.on_late(task, seconds)
 
-        self.latest.setdefault(line, {})[thread] = deque(maxlen=_REMEMBERED)
+        self.latest.setdefault(line, {})[thread] = deque(maxlen=REMEMBERED)
         thread.add_done_callback(returned)
 
     @property

@@ -12,9 +12,10 @@ from threading import Thread
 from time import monotonic
 from typing import Any
 
+from ....sdk.background import ThreadWork
 from ....sdk.handlers.signatures import Handler, is_async
 from ....sdk.handlers.unfinished import finish
-from .interrupting import Interruptible
+from ....sdk.interrupting import Interruptible
 
 SPARE_THREADS = 32
 """So many hung threads are replaced, or as many as a receiver's `concurrency` if that is more."""
@@ -26,11 +27,11 @@ class Stopped(Exception):
 
 
 class LeftThread(asyncio.Future[None]):
-    """The thread of a call that was given up. It is done when the call has returned."""
+    """What runs on in threads after a call has ended or was given up. It is done when that has returned."""
 
-    def __init__(self, call: Interruptible) -> None:
+    def __init__(self, interrupt: Callable[[], None]) -> None:
         super().__init__()
-        self.interrupt = call.interrupt
+        self.interrupt = interrupt
 
 
 class Abandoned(asyncio.CancelledError):
@@ -38,6 +39,36 @@ class Abandoned(asyncio.CancelledError):
 
     def __init__(self, thread: LeftThread) -> None:
         self.thread = thread
+
+
+def left_running(error: BaseException | None, started: set[ThreadWork] | None) -> LeftThread | None:
+    """A plain handler's own thread, with those that a handler has `started` and left, if any of them runs on."""
+    own = error.thread if isinstance(error, Abandoned) and not error.thread.done() else None
+    if not started:
+        return own
+
+    def others() -> list[ThreadWork]:
+        """A handler that was cancelled may have been about to wait for any of them."""
+        running = [each for each in started.copy() if not each.ended.done()]
+        return [each for each in running if each.was_to_be_waited_for or isinstance(error, asyncio.CancelledError)]
+
+    def interrupt() -> None:
+        if own:
+            own.interrupt()
+        for each in others():
+            each.running.interrupt()
+
+    def look(_: object = None) -> None:
+        if own and not own.done():
+            own.add_done_callback(look)
+        elif running := others():
+            asyncio.wrap_future(running[0].ended).add_done_callback(look)
+        else:
+            left.set_result(None)
+
+    left = LeftThread(interrupt)
+    look()
+    return None if left.done() else left
 
 
 class Leftovers:
@@ -123,7 +154,7 @@ class _Pool:
 
     def abandon(self, call: _Call) -> LeftThread:
         """If the call has not begun it never will. If it has, another thread may take its place."""
-        call.ended = thread = LeftThread(call.running)
+        call.ended = thread = LeftThread(call.running.interrupt)
         if call.over:
             thread.set_result(None)
         else:

@@ -16,20 +16,19 @@ from ....schemas.values.encoding import encode, format_validation_error, text_of
 from ....schemas.values.exact import encode_exactly
 from ....sdk.handlers.signatures import is_async
 from ....sdk.handlers.unfinished import finish, is_unfinished
+from ....sdk.interrupting import Interruptible
 from ....sdk.pipelines.definition import StepDefinition, Task
 from ....store.pipelines.batch_leases import GRACE_SECONDS, Claimed, hold_seconds
 from ....store.pipelines.task_claims import ClaimedTask
 from ....store.pipelines.task_outcomes import Kept, TaskOutcome
 from ..execution import log_capture
 from ..execution.failures import classify, describe_failure, is_teardown, ungroup
-from ..execution.interrupting import Interruptible
+from ..execution.hung_threads import CLEANUP_SECONDS
 from ..execution.isolation import isolated
-from ..execution.thread_pool import SPARE_THREADS, Leftovers
+from ..execution.thread_pool import SPARE_THREADS, Leftovers, LeftThread, left_running
 from .quick_retries import QuickRetries
 
 log = logging.getLogger("anabranch")
-
-_CLEANUP_SECONDS = 1
 
 _leftovers = Leftovers("pipeline steps", SPARE_THREADS)
 
@@ -45,6 +44,8 @@ class Batch:
         self._in_thread = Interruptible()
         self._on_loop: asyncio.Task[Any] | None = None
         """The task that runs its handler's async code."""
+        self._left: LeftThread | None = None
+        """What an async handler of a task with a key has left running in threads."""
         self.ended: deque[TaskOutcome] = deque()
         """Outcomes that are not saved yet. The handler's thread adds to it."""
         self.to_save = deque[TaskOutcome]() if claimed.step.channel else self.ended
@@ -86,10 +87,12 @@ class Batch:
         if self._watching:
             self._watching.cancel()
         with self._deciding:
-            self.stopped, self._first = True, None
-        if self._has_keys:
+            self.stopped, self._first, task = True, None, self._current
+        if self._has_keys and (task is None or task.key is not None):
             self._in_thread.interrupt()
-            if self._current and self._on_loop and not self._on_loop.cancelling():
+            for each in list(self._captured.threads or ()) if task else ():
+                each.running.interrupt()
+            if task and self._on_loop and not self._on_loop.cancelling():
                 self._on_loop.cancel()
 
     @property
@@ -101,6 +104,8 @@ class Batch:
         if (left := self._expires - monotonic_ns()) > 0:
             self._watching = asyncio.get_running_loop().call_later(left / 1e9, self._watch_lease)
         else:
+            if (task := self._current) and task.key is not None:
+                log.warning("task %s is cancelled, since its lease could not be renewed: it may still write", task.id)
             self.let_go()
 
     def take_outcomes(self) -> list[TaskOutcome]:
@@ -119,7 +124,7 @@ class Batch:
         except asyncio.CancelledError:
             self.stopped = True
             work.cancel()
-            await asyncio.wait([work], timeout=_CLEANUP_SECONDS)
+            await asyncio.wait([work], timeout=CLEANUP_SECONDS)
 
     def overran(self) -> None:
         """A task that had all the batch's time to itself is at fault."""
@@ -136,13 +141,14 @@ class Batch:
 
         If its handler does not return in as long again, the task is `error`, so that somebody gets to know.
         """
-        assert self._work
-        if not self._work.done():
+        work = self._left if self._left and not self._left.done() else self._work
+        assert work
+        if not work.done():
             name = self.claimed.step.name
             log.warning("task %s runs on past the `max_run_time` of step %s, and holds its key", task.id, name)
         numbers = [each.number for each in self.claimed.tasks if each.key == task.key]
         self._kept = Kept(numbers, self._hold_seconds + GRACE_SECONDS, has_published=True)
-        if not (await asyncio.wait([self._work], timeout=self._hold_seconds))[0]:
+        if not (await asyncio.wait([work], timeout=self._hold_seconds))[0]:
             advice = ", and its handler has not returned: restart its worker before you retry it"
             self.to_save.append(self._too_long(task, "refused", advice))
         elif self._first:
@@ -171,8 +177,11 @@ class Batch:
                 try:
                     self._end(task, await isolated(self._call_async, task), None)
                 except BaseException as error:
+                    self._left = None if task.key is None else left_running(error, self._captured.threads)
                     if is_teardown(error, runner):
                         raise
+                    if self._left:  # Its next attempt, and so the key's next task, must not run beside that.
+                        await asyncio.shield(self._left)
                     self._end(task, None, error)
         finally:
             for closing in self._close_cache():
@@ -226,7 +235,7 @@ class Batch:
                 self._failed_keys[task.key].append(task)
             else:
                 self._messages, self._began, self._first = [], now, None if self.ran else task
-                self._current, self._captured = task, log_capture.Capture(_keep, self._messages)
+                self._captured, self._current = log_capture.Capture(_keep, self._messages), task
                 log_capture.current.set(self._captured)
                 yield task
                 self.ran += 1

@@ -32,6 +32,7 @@ from ....streams.consuming.read_by_offset import content_of
 from ..execution.executor import Executor
 from ..execution.throttle import Throttle
 from ..publisher import KafkaPublisher
+from . import late_writes
 from .abort_cache import Aborts
 from .calling import Handling
 from .decoding import decoded_reader
@@ -57,6 +58,7 @@ class ReceiverRunner:
         self._channel_topic = publisher.cluster.topic_of(registration)
         self._aborts = aborts
         self._outcomes = Outcomes(publisher, aborts, lambda: self._consumer.notice_settled(), self._is_saturated)
+        self._outcomes.freed.on_late = self._check_late_write
         self._executor: Executor[Delivery] | None = None
         self._mended = MendedPayloads(publisher, registration)
         grant = partial(receivers.grant, publisher.database, self._name)
@@ -79,6 +81,9 @@ class ReceiverRunner:
         )
         self._consumer = GroupConsumer(self._publisher.cluster, self._publisher.progress, self._registration, hooks)
         await self._consumer.run()
+
+    def _check_late_write(self, task: Delivery, seconds: float) -> None:
+        late_writes.check_soon(self._publisher, self._registration, task, seconds)
 
     def _is_saturated(self) -> bool:
         return self._executor is not None and self._executor.saturated

@@ -10,6 +10,8 @@ from support.system import move_clock, until
 
 from anabranch.schemas.access import PLATFORM
 from anabranch.sdk import App
+from anabranch.sdk.background import watch_tasks
+from anabranch.services.worker.execution import log_capture
 from anabranch.services.worker.pipelines.runner import PipelineRunner
 from anabranch.store.pipelines import batch_leases, pipelines, task_registration
 from anabranch.streams.background.supervisor import background
@@ -41,10 +43,17 @@ class Overrun:
                 self.cancelled.append(task.id)
         self.written.append(task.id)
 
+    async def write_in_a_thread(self, params, task):
+        await asyncio.to_thread(self.write, params, task)
+
+    async def write_impatiently(self, params, task):
+        await asyncio.wait_for(self.write_in_a_thread(params, task), 0.25)
+
     def write_decorated(self, params, task):
         return self.write_async(params, task)
 
     async def runner(self, handler, max_run_time=0.5, lease=LEASE, **options):
+        watch_tasks(log_capture.threads_of_call)
         pipeline, self.publisher = App().pipeline("p"), Publisher(self.database)
         self.publisher.cluster = SimpleNamespace(settings=SimpleNamespace(lease_seconds=lease))
         pipeline.step(threads=1, max_run_time=max_run_time, backoff=0, **options)(handler)
@@ -72,9 +81,12 @@ def overrun(database, monkeypatch):
     overrun.go_on.set()
 
 
-@pytest.mark.parametrize("channel", [None, "sent"])
-async def test_its_key_waits_for_the_thread_and_other_keys_go_on(overrun, channel):
-    async with background(pipeline=(await overrun.runner(overrun.write, channel=channel)).run):
+@pytest.mark.parametrize(
+    ("handler", "channel"),
+    [("write", None), ("write", "sent"), ("write_in_a_thread", None), ("write_impatiently", None)],
+)
+async def test_its_key_waits_for_the_thread_and_other_keys_go_on(overrun, handler, channel):
+    async with background(pipeline=(await overrun.runner(getattr(overrun, handler), channel=channel)).run):
         await overrun.ended("other")
         assert overrun.written == ["other"]
         overrun.go_on.set()
@@ -95,7 +107,8 @@ async def test_a_task_whose_thread_outlasts_the_hold_is_an_error(overrun, monkey
 
 
 @pytest.mark.parametrize(
-    ("handler", "max_run_time"), [("write", 0.5), ("write", 600), ("write_async", 600), ("write_decorated", 600)]
+    ("handler", "max_run_time"),
+    [("write", 0.5), ("write", 600), ("write_async", 600), ("write_decorated", 600), ("write_in_a_thread", 600)],
 )
 async def test_a_handler_is_cancelled_when_its_lease_runs_out_unrenewed(overrun, handler, max_run_time):
     """Its worker hears nothing more from PostgreSQL, so another may be given the key."""

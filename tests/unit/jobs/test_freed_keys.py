@@ -10,7 +10,6 @@ from support.system import until
 from anabranch.schemas.jobs.tree import Leaf, Outcome
 from anabranch.schemas.kafka.records import read_origin
 from anabranch.services.worker.execution.hung_threads import Overwritten
-from anabranch.services.worker.execution.interrupting import Interruptible
 from anabranch.services.worker.execution.thread_pool import Abandoned, LeftThread
 from anabranch.services.worker.receivers.abort_cache import Aborts
 from anabranch.services.worker.receivers.delivery import Delivery, Route
@@ -37,7 +36,7 @@ class Thread:
         publisher = SimpleNamespace(clock=clock, loop=loop, report_all=lambda _: loop.create_future())
         self.outcomes, self._over = (
             Outcomes(publisher, Aborts(), lambda: None, lambda: False),
-            LeftThread(Interruptible()),
+            LeftThread(lambda: None),
         )
         self.outcomes.freed.add(self._over, message(3))
 
@@ -89,7 +88,7 @@ async def test_a_watched_calls_thread_is_told_of_while_postgresql_is_away(monkey
             await asyncio.Event().wait()
 
     async def hangs(deliveries):
-        raise Abandoned(LeftThread(Interruptible()))
+        raise Abandoned(LeftThread(lambda: None))
 
     monkeypatch.setattr(poison_messages, "record", record)
     watch = Watch(None, "r")

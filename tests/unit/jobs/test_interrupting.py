@@ -12,7 +12,7 @@ from support.system import until
 
 from anabranch.sdk.blocking import Blocking
 from anabranch.sdk.handlers.hooks import Hook, wrap
-from anabranch.services.worker.execution.interrupting import Interruptible
+from anabranch.sdk.interrupting import Interruptible
 
 
 class Call:
@@ -80,19 +80,30 @@ def test_an_interrupt_that_meets_the_end_of_a_call_never_reaches_the_threads_nex
             assert ended.exception() is None
 
 
-async def test_a_thread_that_is_interrupted_while_it_waits_to_log_lets_others_log():
+async def test_a_thread_that_is_interrupted_while_it_waits_to_log_lets_others_log_during_its_cleanup():
+    def work():
+        try:
+            while True:
+                logger.error("a line")
+                time.sleep(0.01)
+        finally:
+            cleaning.set()
+            cleaned.wait()
+
+    cleaning, cleaned = threading.Event(), threading.Event()
     logger, handler = logging.getLogger("interrupted"), logging.Handler()
     handler.emit = lambda _: None
     logger.addHandler(handler)
     try:
         with handler.lock:
-            call = Call(lambda: logger.error("a line"))
+            call = Call(work)
             await until(lambda: call.is_in("acquire handle"))
             call.running.interrupt()
-        assert await until(lambda: call.ended) == "cancelled"
+        await until(cleaning.is_set)
         assert handler.lock.acquire(blocking=False)
         handler.lock.release()
     finally:
+        cleaned.set()
         logger.removeHandler(handler)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from datetime import timedelta
 
@@ -12,8 +13,9 @@ from support.system import until
 from anabranch.schemas.registry.models import ReceiverSpec
 from anabranch.schemas.values.encoding import storable_result
 from anabranch.sdk import PermanentError, Skip, Unavailable
+from anabranch.sdk.background import watch_tasks
 from anabranch.services.worker.clock import Clock
-from anabranch.services.worker.execution import executor, hung_threads, thread_pool
+from anabranch.services.worker.execution import executor, hung_threads, log_capture, thread_pool
 from anabranch.services.worker.execution.executor import Executor, Listener
 from anabranch.services.worker.execution.failures import describe_failure
 from anabranch.services.worker.execution.hung_threads import FreedKeys
@@ -345,6 +347,41 @@ async def test_a_thread_that_ends_when_it_is_cancelled_undoes_nothing(release, m
     await until(lambda: 1 in rig.ended)
     await rig.executor.stop(0)
     assert (steps, rig.ended[1]) == ([0, "ended", 1, "ended"], ("done", None))
+
+
+@pytest.mark.parametrize("freed", [False, True])
+@pytest.mark.parametrize("how", ["timeout", "wait_for", "plain"])
+async def test_a_thread_that_a_failed_call_was_waiting_for_holds_its_key_and_is_cancelled(release, how, freed):
+    watch_tasks(log_capture.threads_of_call)
+    written, pool = [], ThreadPoolExecutor(2)
+
+    def write(number):
+        try:
+            if number == 0:
+                release.wait()
+            written.append(number)
+        finally:
+            written.append("ended")
+
+    async def waits(number):
+        await asyncio.wait_for(asyncio.to_thread(write, number), 0.5 if how == "wait_for" else None)
+
+    def polls(number):
+        future = pool.submit(write, number)
+        while not future.done():
+            time.sleep(0.01)
+
+    rig = Rig(polls if how == "plain" else waits, timeout=1, max_attempts=1)
+    rig.submit(b"a", b"a")
+    await until(lambda: rig.executor._hangs)
+    if freed:
+        rig.aborted.add(0)
+        await until(lambda: 1 in rig.ended)
+    release.set()
+    await until(lambda: written.count("ended") == 2 and 1 in rig.ended and not rig.freed.latest)
+    await rig.executor.stop(0)
+    expected = ([1, "ended", "ended"], "overwritten") if freed else ([0, "ended", 1, "ended"], "done")
+    assert (written, rig.ended[1][0]) == expected
 
 
 async def test_an_aborted_thread_that_is_within_its_timeout_keeps_its_key(release):

@@ -10,7 +10,6 @@ from anabranch.schemas.kafka.records import POSITION, read_origin
 from anabranch.schemas.registry.models import ReceiverSpec
 from anabranch.services.worker.execution import hung_threads
 from anabranch.services.worker.execution.executor import Executor
-from anabranch.services.worker.execution.interrupting import Interruptible
 from anabranch.services.worker.execution.thread_pool import Abandoned, LeftThread
 from anabranch.services.worker.execution.throttle import Throttle
 from anabranch.services.worker.receivers.abort_cache import Aborts
@@ -26,7 +25,7 @@ class Worker:
 
     def __init__(self):
         loop, clock = asyncio.get_running_loop(), SimpleNamespace(now=lambda: self.now)
-        self.now, self.called, self.returned = 0, [], LeftThread(Interruptible())
+        self.now, self.called, self.returned = 0, [], LeftThread(lambda: None)
         publisher = SimpleNamespace(clock=clock, loop=loop, report_all=lambda _: asyncio.sleep(0))
         self.route = Route(read_origin(b"0000000000000001", b"source"), "r", publisher)
         self.window, self.pending = Window(("retry.r", 0), 0, None, topic_id=""), PendingRetries()
