@@ -16,8 +16,8 @@ from ...schemas.values.stored import read_stored, write_stored
 from ..database import Connection, Database, Row, notify
 from ..registry import versions
 from ..registry.versions import Versions
+from . import reordering
 from .locked_pipeline import SELECT, lock_pipeline, spec_of, visible
-from .reordering import send_back
 
 _WITH_LEASES = f"""
     select *, (
@@ -82,7 +82,8 @@ async def install(connection: Connection, name: str, version: int, declared: byt
             spared = old.steps[0].name if order == sorted(order) else ""
             await connection.execute(_SINGLE_FILE, locked.id, spared, list(locked.running))
             if not spared:
-                await send_back(locked, old)
+                await reordering.mark_running(locked, old)
+            await reordering.send_back(locked, old)
             locked.keys_to_recheck.update((row[0], row[1]) for row in await connection.fetch(_HEADS, locked.id))
 
 

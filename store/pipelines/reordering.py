@@ -4,11 +4,15 @@ from ...schemas.pipelines.models import PipelineSpec
 from .locked_pipeline import LockedPipeline
 from .task_outcomes import move_waiting
 
-_AT_STEP = """
-    select status::text, array_agg(number order by number) from anabranch.tasks
-    where (pipeline, step) = ($1, $2) and status in ('waiting', 'error') and number <> all($3) group by 1
+_BY_TARGET = """
+    select target, status, array_agg(number order by number) from anabranch.tasks as task, lateral (
+        select target from unnest($4::text[]) with ordinality as earlier (target, rank) where not exists (
+            select from anabranch.task_history where (pipeline, number, step, event) = ($1, task.number, target, 'done')
+        ) order by rank limit 1
+    ) as missed
+    where (pipeline, step) = ($1, $2) and status in ('waiting', 'error', 'skipped') and number <> all($3) group by 1, 2
 """
-_MOVE_FAILED = "update anabranch.tasks set step = $3 where pipeline = $1 and number = any($2)"
+_MOVE_ENDED = "update anabranch.tasks set step = $3 where pipeline = $1 and number = any($2)"
 _OWE = "update anabranch.batch_leases set owed = $3 where (pipeline, lease) = ($1, $2) and owed is null"
 # No later task of its key may pass it at the steps that it will go back to.
 _ALONE = """
@@ -16,23 +20,32 @@ _ALONE = """
 """
 
 
-async def send_back(locked: LockedPipeline, old: PipelineSpec) -> None:
+async def mark_running(locked: LockedPipeline, old: PipelineSpec) -> None:
     """A running task goes back when its batch lets go of it."""
-    connection, owed = locked.connection, {step: list(old.ranks)[rank:] for step, rank in old.ranks.items()}
     for number, lease in locked.leases.items():
-        await connection.execute(_OWE, locked.id, number, owed.get(lease["step"]))
-    await connection.execute(_ALONE, locked.id, list(locked.running))
+        await locked.connection.execute(_OWE, locked.id, number, _from(old, lease["step"]))
+    await locked.connection.execute(_ALONE, locked.id, list(locked.running))
+
+
+async def send_back(locked: LockedPipeline, old: PipelineSpec) -> None:
+    """A step that was gone for a while may come back in another place too."""
+    connection, steps = locked.connection, list(locked.spec.ranks)
     # All are found before any is moved, since one step's target may be another's origin.
     found = [
-        (step, target, status, numbers)
-        for step in old.ranks
-        if step in locked.spec.ranks and (target := locked.spec.first_of(owed[step])) and target != step
-        for status, numbers in await connection.fetch(_AT_STEP, locked.id, step, list(locked.running))
+        (step, *row)
+        for rank, step in enumerate(steps)
+        if step in locked.tallies and (earlier := [each for each in steps[:rank] if each in _from(old, step)])
+        for row in await connection.fetch(_BY_TARGET, locked.id, step, list(locked.running), earlier)
     ]
     for step, target, status, numbers in found:
         if status == "waiting":
             await move_waiting(locked, step, target, numbers)
         else:
-            await connection.execute(_MOVE_FAILED, locked.id, numbers, target)
+            await connection.execute(_MOVE_ENDED, locked.id, numbers, target)
             locked.count(step, status, -len(numbers))
             locked.count(target, status, len(numbers))
+
+
+def _from(spec: PipelineSpec, step: str) -> list[str]:
+    """The steps that a task at this one may not have passed."""
+    return list(spec.ranks)[spec.ranks.get(step, 0) :]

@@ -41,12 +41,12 @@ class Bench:
         self.running |= {batch.tasks[0].id: batch for batch in batches}
         return sorted(f"{task.id}{batch.step.name}" for batch in batches for task in batch.tasks)
 
-    async def end(self, first, status="done"):
+    async def end(self, first, status="done", following=None):
         """Ends the batch that begins with that task."""
         batch, value = self.running.pop(first), b"1" if status == "done" else None
         detail = None if value else b'{"error": "it failed"}'
         ended = [TaskOutcome(task.number, task.errors + 1, status, 0, value, detail) for task in batch.tasks]
-        report = BatchProgress(batch.pipeline, batch.lease, batch.step.name, ended, True, None)
+        report = BatchProgress(batch.pipeline, batch.lease, batch.step.name, ended, True, following)
         await batch_leases.save_and_claim(self.database, "p", "w", [report], {}, LEASE)
 
     async def bring(self, task, steps):
@@ -151,6 +151,34 @@ async def test_a_failed_task_is_retried_from_the_step_that_a_reordering_has_put_
         await change
     assert (await pipelines.read(bench.database, PLATFORM, "p")).counts_by_step["c"]["error"] == 1
     await task_actions.act(bench.database, PLATFORM, "p", TaskAction(action="retry", ids=["1"]))
+    assert await bench.drain() == ["1c", "1b"]
+
+
+@pytest.mark.parametrize(
+    ("status", "versions", "rounds"),
+    [
+        ("skipped", ["acb"], ["1c", "1b"]),
+        ("refused", ["ac", "acb"], ["1c", "1b"]),
+        ("refused", ["ac", "abc"], ["1b", "1c"]),
+    ],
+)
+async def test_a_retry_after_changes_of_the_steps_misses_none_and_repeats_none(bench, status, versions, rounds):
+    await bench.declare("abc")
+    await bench.bring("1", "a")
+    await bench.claim()
+    await bench.end("1", status)
+    for steps in versions:
+        await bench.declare(steps, max_errors=9)
+    await task_actions.act(bench.database, PLATFORM, "p", TaskAction(action="retry", ids=["1"]))
+    assert await bench.drain() == rounds
+
+
+async def test_a_task_that_runs_at_a_step_that_a_reordering_removes_misses_no_other(bench):
+    await bench.declare("axbc")
+    await bench.bring("1", "a")
+    await bench.claim("x")
+    await bench.declare("acb")
+    await bench.end("1", following="b")
     assert await bench.drain() == ["1c", "1b"]
 
 
