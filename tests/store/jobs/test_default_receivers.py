@@ -21,7 +21,8 @@ async def test_a_receiver_is_waited_for_if_it_registered_before_the_source_opene
     line = await Line().begin(database)
     await move_clock(database, 60)
     registered = (await line.register()).registered
-    events = [OPENED | {"at": registered + (1000 if registers_first else -1000)}, CHECKPOINT, CLOSED]
+    times = registered + (1000 if registers_first else -1000), registered + 2000, registered + 3000
+    events = [event | {"at": at} for event, at in zip((OPENED, CHECKPOINT, CLOSED), times, strict=True)]
     for batch in [events] if together else [[event] for event in events]:
         await line.report(*batch)
     assert await expected(database) == ["crm"] * registers_first
@@ -36,3 +37,16 @@ async def test_without_an_opening_the_start_of_the_jobs_run_decides(database, re
     for event in CHECKPOINT, CLOSED:
         await line.report(event)
     assert await expected(database) == ["crm"] * registers_first
+
+
+@pytest.mark.parametrize("retires", [False, True])
+async def test_an_opening_that_is_sent_with_the_close_changes_nothing(database, retires):
+    """A receiver was retired, or else registered, after the message was published."""
+    await move_clock(database, 60)
+    line = await Line().begin(database)
+    await move_clock(database, 120)
+    registered = (await line.register()).registered
+    if retires:
+        await database.fetch("update anabranch.receivers set registered = 0, retired = $1", registered)
+    await line.report(*(each | {"at": registered + 1000} for each in (OPENED, CLOSED)))
+    assert await expected(database) == ["crm"] * retires
