@@ -205,8 +205,8 @@ class EventTrigger(_Watcher):
         return self.source, self.match
 
     def matches(self, record: Any) -> bool:
-        """Raises InvalidError if a field has a type that can never match. A topic may well mix kinds of record."""
-        reason = exclusion(self.match, self.match, record)
+        """Raises InvalidError if a field has a type that can never match."""
+        reason = exclusion(self.match, None, record)
         if isinstance(reason, PermanentError):
             raise InvalidError(str(reason))
         return reason is None

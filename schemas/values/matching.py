@@ -22,6 +22,10 @@ _KINDS: dict[type, str] = {
     dict: "an object",
 }
 _FIELDS_SHOWN = 20
+_ADVICE = (
+    ". Correct `match`, or list `{}` in the receiver's `skip_if_missing` if such messages are not for it, "
+    "and then retry"
+)
 
 
 class _Missing(NamedTuple):
@@ -31,16 +35,15 @@ class _Missing(NamedTuple):
     holder: Any
 
 
-def matches(match: Match, record: Any) -> bool:
-    """Whether the parsed JSON has every field, with its value. A list matches any of its members, or an equal list."""
-    return all(_fits(_look_up(record, path), wanted) for path, wanted in match.items())
-
-
-def exclusion(match: Match, skip_if_missing: Collection[str], record: Any) -> Skip | PermanentError | None:
+def exclusion(match: Match, skip_if_missing: Collection[str] | None, record: Any) -> Skip | PermanentError | None:
     """How a receiver ends a message that does not match, or None if it matches.
+
+    The parsed JSON must have every field, with its value. A list matches any of its members, or an equal list.
 
     A field that is missing, or whose type can never match, may be a mistake in `match`. To skip for that would make a
     tree `done` with nothing delivered, so it is an error unless another field rules the message out.
+
+    A trigger has no `skip_if_missing`. Its topic may mix kinds of record, so an object may lack any field.
     """
     doubt: tuple[str, Any] | None = None
     for path, wanted in match.items():
@@ -49,13 +52,22 @@ def exclusion(match: Match, skip_if_missing: Collection[str], record: Any) -> Sk
         if type(value) is not _Missing:
             if _is_comparable(value, wanted):
                 return Skip(f"`{path}` does not match")
-        elif path in skip_if_missing or (value.steps and value.holder is None):
+        elif _may_lack(path, value, skip_if_missing):
             return Skip(f"it has no `{path}`")
         doubt = doubt or (path, value)
     if doubt is None:
         return None
     path, value = doubt
-    return PermanentError(_lacks(path, value) if type(value) is _Missing else _differs(path, value, match[path]))
+    if type(value) is not _Missing:
+        return PermanentError(_differs(path, value, match[path]))
+    advice = "" if skip_if_missing is None else _ADVICE.format(path)
+    return PermanentError(_lacks(path, value) + advice)
+
+
+def _may_lack(path: str, missing: _Missing, skip_if_missing: Collection[str] | None) -> bool:
+    if skip_if_missing is None:
+        return missing.holder is None or hasattr(missing.holder, "keys")
+    return path in skip_if_missing or (missing.steps > 0 and missing.holder is None)
 
 
 def match_in_words(match: Match) -> str:
@@ -105,10 +117,7 @@ def _lacks(path: str, missing: _Missing) -> str:
         names = ", ".join(f"`{clip(name, 50)}`" for name in islice(missing.holder, _FIELDS_SHOWN))
         more = len(missing.holder) - _FIELDS_SHOWN
         has = f"{holder} has {names or 'no fields'}" + (f" and {more:,} more" if more > 0 else "")
-    return (
-        f"`match` names `{path}`, which this message lacks: {has}. Correct `match`, or list `{path}` in the receiver's "
-        "`skip_if_missing` if such messages are not for it, and then retry"
-    )
+    return f"`match` names `{path}`, which this message lacks: {has}"
 
 
 def _differs(path: str, value: Any, wanted: Any) -> str:

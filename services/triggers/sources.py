@@ -7,11 +7,11 @@ from typing import Any, Protocol
 
 from pydantic import BaseModel, TypeAdapter
 
-from ...schemas.errors import InvalidError, SetupError
+from ...schemas.errors import InvalidError, SetupError, Skip
 from ...schemas.triggers.models import DatabaseTrigger, EventTrigger
 from ...schemas.triggers.table_cursor import RowCursor
 from ...schemas.values.encoding import encode
-from ...schemas.values.matching import matches
+from ...schemas.values.matching import exclusion
 from ...store import outbox
 from ...store.triggers import firings
 from ...store.triggers.external_tables import ROWS, open_table
@@ -50,8 +50,9 @@ class TopicSource(Source):
     def check(self, platform: Platform, name: str, spec: EventTrigger) -> None:
         """Each job of a trigger writes to these topics, and must not thereby start another."""
         for topic, field, own in (outbox.CHANGES, "flow", spec.flow), (firings.TOPIC, "trigger", name):
-            if spec.topic == platform.cluster.name(topic) and (
-                field not in spec.match or matches({field: spec.match[field]}, {field: own})
+            match = {name: wanted for name, wanted in spec.match.items() if name == field}
+            if spec.topic == platform.cluster.name(topic) and not isinstance(
+                exclusion(match, None, {field: own}), Skip
             ):
                 raise InvalidError(f"its own jobs would fire it without end: `match` a `{field}` other than {own!r}")
 

@@ -115,7 +115,7 @@ async def test_each_matching_record_starts_a_job_and_a_bad_one_is_recorded(own):
     await own.client.put_flow("log")
     await own.client.put_trigger("all", type="event", flow="log", topic=topic, parameter="body", from_beginning=True)
     exact = b'\xef\xbb\xbf{"order": {"state": "paid"}, "sum": 12345678901234567.89}'
-    own.produce("orders", paid | {"sum": 2**53 + 1, "new": 1}, {"order": 5}, b"<xml/>", None, b"\xff", paid, exact)
+    own.produce("orders", paid | {"sum": 2**53 + 1, "new": 1}, {"customer": 5}, b"<xml/>", None, b"\xff", paid, exact)
     own.produce("orders", {"order": {"state": 1}})
 
     results = await fired(own, "paid", 6)
@@ -303,6 +303,7 @@ def test_a_cursor_asks_for_exactly_the_keys_that_it_has_not_seen(batches):
         ({"type": "event", "topic": "absent"}, "no topic 'absent'"),
         ({"type": "event", "topic": "triggers.status"}, "without end"),
         ({"type": "event", "topic": "triggers.triggers", "match": {"trigger": "refused"}}, "without end"),
+        ({"type": "event", "topic": "triggers.triggers", "match": {"trigger": 2024}}, "without end"),
     ],
 )
 async def test_what_cannot_be_watched_is_refused_when_it_is_saved(own, shop, settings, cause):

@@ -1,7 +1,7 @@
 import pytest
 
 from anabranch.schemas.errors import PermanentError, Skip
-from anabranch.schemas.values.matching import exclusion, matches
+from anabranch.schemas.values.matching import exclusion
 
 
 @pytest.mark.parametrize(
@@ -20,9 +20,8 @@ from anabranch.schemas.values.matching import exclusion, matches
     ],
 )
 def test_a_list_matches_any_of_its_members_or_an_equal_list(wanted, value, expected):
-    assert matches({"order.state": wanted}, {"order": {"state": value}}) is expected
     assert (exclusion({"order.state": wanted}, (), {"order": {"state": value}}) is None) is expected
-    assert not matches({"order.state": wanted}, {"order": "state"})
+    assert isinstance(exclusion({"order.state": wanted}, None, {"order": "state"}), PermanentError)
 
 
 @pytest.mark.parametrize(
@@ -48,9 +47,9 @@ def test_a_list_matches_any_of_its_members_or_an_equal_list(wanted, value, expec
         ({"tags": ["vip", "new"]}, {"tags": ["vip"]}, "is a list"),
     ],
 )
-def test_what_may_be_a_mistake_in_match_fails_at_a_receiver_and_fires_no_trigger(match, record, said):
+def test_what_may_be_a_mistake_in_match_fails_at_a_receiver_and_starts_no_job(match, record, said):
     reason = exclusion(match, (), record)
-    assert (type(reason), matches(match, record)) == (PermanentError, False)
+    assert type(reason) is PermanentError and exclusion(match, None, record) is not None
     assert said in str(reason)
 
 
