@@ -30,6 +30,8 @@ class ThreadWork:
     def __init__(self, name: str) -> None:
         self.name, self.running = name, Interruptible()
         self._is_owned = False
+        self._of_call = _threads_of_call()
+        """It is among these from `belong_to` until its end. A callback would keep its result alive in a cycle."""
         self.ended = Future[None]()
         self.unseen: BaseException | None = None
         """What it raised, unless somebody has asked for that."""
@@ -43,13 +45,19 @@ class ThreadWork:
 
     def belong_to(self, owners: Iterable["Tasks"]) -> None:
         """Stays among their work until it has ended well, and among the running call's threads until it has ended."""
-        if (threads := _threads_of_call()) is not None:
-            threads.add(self)
-            self.ended.add_done_callback(lambda _: threads.discard(self))
+        if self._of_call is not None:
+            self._of_call.add(self)
+            if self.ended.done():
+                self._of_call.discard(self)
         for tasks in owners:
             self._is_owned = True
             tasks.add(self)
             self.ended.add_done_callback(lambda _, tasks=tasks: self.unseen is None and tasks.discard(self))
+
+    def end(self) -> None:
+        self.ended.set_result(None)
+        if self._of_call is not None:
+            self._of_call.discard(self)
 
 
 Work: TypeAlias = asyncio.Task[Any] | ThreadWork
@@ -149,7 +157,7 @@ def _run_thread(run: Callable[[], None], work: ThreadWork) -> None:
         raise
     finally:
         del threading.current_thread().run
-        work.ended.set_result(None)
+        work.end()
 
 
 class _Followed(Future[Any]):
@@ -179,7 +187,7 @@ class _Followed(Future[Any]):
         self.work.unseen = None if self.cancelled() else super().exception()
         if self.seen:
             self.work.unseen = None
-        self.work.ended.set_result(None)
+        self.work.end()
 
     def _note_seen(self) -> None:
         if self.done() and self.work.awaitable is None:

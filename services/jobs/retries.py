@@ -47,8 +47,8 @@ from .messages import read_portions
 _CHUNK = 1000
 _REFUSALS: dict[type[AnabranchError], str] = {
     OvertakenError: (
-        "a later message with the same key has been handled, or a deleted job may have sent one, "
-        "and only `force` overwrites it"
+        "a later message with the same key has been handled, or may have come through another partition or from a "
+        "deleted job, and only `force` overwrites it"
     ),
     AlreadyRetriedError: (
         f"it was retried less than {REPEAT_SECONDS} s ago or that retry has not begun, and only `force` asks again"

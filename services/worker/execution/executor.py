@@ -15,10 +15,10 @@ from ..clock import Clock
 from . import log_capture
 from .breaker import FailureHistory
 from .failures import classify, is_teardown, ungroup
-from .hung_threads import CLEANUP_SECONDS, FreedKeys, Hang, Overwritten
+from .hung_threads import CLEANUP_SECONDS, FreedKeys, Hang, Overwritten, left_running
 from .isolation import isolated
 from .key_scheduler import Item, KeyedWork, KeyScheduler
-from .thread_pool import SPARE_THREADS, LeftThread, Stopped, left_running
+from .thread_pool import SPARE_THREADS, Abandoned, LeftThread, Stopped
 from .throttle import Throttle
 
 log = logging.getLogger("anabranch")
@@ -273,7 +273,7 @@ class Executor(Generic[Item]):
                 if capture.mistake:
                     raise PermanentError(capture.mistake)
             except BaseException as error:
-                thread = left_running(error, capture.threads)
+                thread = left_running(capture, error.thread if isinstance(error, Abandoned) else None)
                 if is_teardown(error, slot.runner) or (self._stopped and not self._slots):
                     if thread:
                         self._let_go(slot, tasks, thread)
@@ -289,7 +289,7 @@ class Executor(Generic[Item]):
                 if self._batch_size is None:
                     self._succeed(tasks[0], result, started, ended)
                 else:
-                    self._end_batch(slot, tasks, result, ended, left_running(None, capture.threads))
+                    self._end_batch(slot, tasks, result, ended, left_running(capture))
             if slot.interruption is not None or slot.runner.cancelling():
                 return  # A cancellation that is still on its way must not reach the next call.
             if self._waking and ended > self._slice_end:  # Handlers that never wait must not starve the loop.

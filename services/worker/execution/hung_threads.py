@@ -5,7 +5,9 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from typing import Generic
 
+from ....sdk.background import ThreadWork
 from .key_scheduler import Item
+from .log_capture import Capture
 from .thread_pool import LeftThread
 
 CLEANUP_SECONDS = 1
@@ -38,7 +40,8 @@ class FreedKeys(Generic[Item]):
         self.on_late: Callable[[Item, float], None] = lambda _task, _seconds: None
         """It gets a task whose thread was so many seconds in returning. Another worker may have had its key."""
 
-    def add(self, thread: LeftThread, task: Item) -> None:
+    def add(self, thread: LeftThread, task: Item, waits: float = CLEANUP_SECONDS) -> None:
+        """The key goes on after `waits` seconds."""
         thread.interrupt()
         line, work, freed = task.line, task.work, thread.get_loop().time()
 
@@ -50,7 +53,7 @@ class FreedKeys(Generic[Item]):
             if not self.latest[line]:
                 del self.latest[line]
             self.on_returned(is_at_risk, succeeded)
-            if (seconds := thread.get_loop().time() - freed) > CLEANUP_SECONDS:
+            if (seconds := thread.get_loop().time() - freed) >= waits:
                 self.on_late(task, seconds)
 
         self.latest.setdefault(line, {})[thread] = deque(maxlen=REMEMBERED)
@@ -96,7 +99,7 @@ class Hang(Generic[Item]):
 
     def give_up(self) -> None:
         """Its executor has stopped, so the next one may run these keys."""
-        self._free(list(self._next_steps))
+        self._free(list(self._next_steps), CLEANUP_SECONDS)
 
     def _look(self) -> None:
         aborted = [task for task in self._next_steps if self._aborted is None or self._aborted(task)]
@@ -106,11 +109,11 @@ class Hang(Generic[Item]):
             return
         self._timer = self._loop.call_later(_LOOK_SECONDS, self._look)
         if aborted:
-            self._free(aborted)
+            self._free(aborted, 0)
 
-    def _free(self, tasks: list[Item]) -> None:
+    def _free(self, tasks: list[Item], waits: float) -> None:
         for task in tasks:
-            self._freed.add(self._thread, task)
+            self._freed.add(self._thread, task, waits)
         self._release(tasks)
 
     def _release(self, tasks: list[Item]) -> None:
@@ -120,3 +123,32 @@ class Hang(Generic[Item]):
             self._timer.cancel()
             self.over.set_result(None)
         self._on_released()
+
+
+def left_running(capture: Capture, own: LeftThread | None = None) -> LeftThread | None:
+    """What of a call runs on in threads, if anything. `own` is the thread of a plain handler that was given up."""
+    if own is None and not capture.threads:
+        return None
+
+    def started() -> list[ThreadWork]:
+        """Nothing shows which of them a plain handler was waiting for."""
+        running = [each for each in list(capture.threads or ()) if not each.ended.done()]
+        return [each for each in running if own or each.was_to_be_waited_for]
+
+    def interrupt() -> None:
+        if own:
+            own.interrupt()
+        for each in started():
+            each.running.interrupt()
+
+    def look(_: object = None) -> None:
+        if own and not own.done():
+            own.add_done_callback(look)
+        elif running := started():
+            asyncio.wrap_future(running[0].ended).add_done_callback(look)
+        else:
+            left.set_result(None)
+
+    left = LeftThread(interrupt)
+    look()
+    return None if left.done() else left

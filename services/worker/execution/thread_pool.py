@@ -12,7 +12,6 @@ from threading import Thread
 from time import monotonic
 from typing import Any
 
-from ....sdk.background import ThreadWork
 from ....sdk.handlers.signatures import Handler, is_async
 from ....sdk.handlers.unfinished import finish
 from ....sdk.interrupting import Interruptible
@@ -39,36 +38,6 @@ class Abandoned(asyncio.CancelledError):
 
     def __init__(self, thread: LeftThread) -> None:
         self.thread = thread
-
-
-def left_running(error: BaseException | None, started: set[ThreadWork] | None) -> LeftThread | None:
-    """A plain handler's own thread, with those that a handler has `started` and left, if any of them runs on."""
-    own = error.thread if isinstance(error, Abandoned) and not error.thread.done() else None
-    if not started:
-        return own
-
-    def others() -> list[ThreadWork]:
-        """A handler that was cancelled may have been about to wait for any of them."""
-        running = [each for each in started.copy() if not each.ended.done()]
-        return [each for each in running if each.was_to_be_waited_for or isinstance(error, asyncio.CancelledError)]
-
-    def interrupt() -> None:
-        if own:
-            own.interrupt()
-        for each in others():
-            each.running.interrupt()
-
-    def look(_: object = None) -> None:
-        if own and not own.done():
-            own.add_done_callback(look)
-        elif running := others():
-            asyncio.wrap_future(running[0].ended).add_done_callback(look)
-        else:
-            left.set_result(None)
-
-    left = LeftThread(interrupt)
-    look()
-    return None if left.done() else left
 
 
 class Leftovers:

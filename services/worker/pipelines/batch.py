@@ -23,9 +23,9 @@ from ....store.pipelines.task_claims import ClaimedTask
 from ....store.pipelines.task_outcomes import Kept, TaskOutcome
 from ..execution import log_capture
 from ..execution.failures import classify, describe_failure, is_teardown, ungroup
-from ..execution.hung_threads import CLEANUP_SECONDS
+from ..execution.hung_threads import CLEANUP_SECONDS, left_running
 from ..execution.isolation import isolated
-from ..execution.thread_pool import SPARE_THREADS, Leftovers, LeftThread, left_running
+from ..execution.thread_pool import SPARE_THREADS, Leftovers, LeftThread
 from .quick_retries import QuickRetries
 
 log = logging.getLogger("anabranch")
@@ -44,8 +44,12 @@ class Batch:
         self._in_thread = Interruptible()
         self._on_loop: asyncio.Task[Any] | None = None
         """The task that runs its handler's async code."""
+        self._thread: LeftThread | None = None
+        """That of a plain handler's present pass."""
+        self.cut_short: tuple[ClaimedTask, asyncio.Task[bool]] | None = None
+        """A task with a key whose handler was cancelled, and the wait for its threads."""
         self._left: LeftThread | None = None
-        """What an async handler of a task with a key has left running in threads."""
+        """What the handler of a task with a key has left running in threads."""
         self.ended: deque[TaskOutcome] = deque()
         """Outcomes that are not saved yet. The handler's thread adds to it."""
         self.to_save = deque[TaskOutcome]() if claimed.step.channel else self.ended
@@ -88,12 +92,23 @@ class Batch:
             self._watching.cancel()
         with self._deciding:
             self.stopped, self._first, task = True, None, self._current
-        if self._has_keys and (task is None or task.key is not None):
+        if task and task.key is not None and not self.cut_short:
             self._in_thread.interrupt()
-            for each in list(self._captured.threads or ()) if task else ():
-                each.running.interrupt()
-            if task and self._on_loop and not self._on_loop.cancelling():
+            if self._on_loop and not self._on_loop.cancelling():
                 self._on_loop.cancel()
+            self.cut_short = task, asyncio.create_task(self._outwait_threads())
+        elif task is None and self._has_keys:  # Its thread may be about to begin one.
+            self._in_thread.interrupt()
+
+    async def _outwait_threads(self) -> bool:
+        """Cancels what runs on in threads, and waits for it. Returns whether there was any."""
+        if self._thread:
+            self._left = left_running(self._captured, self._thread)
+        if self._left:
+            self._left.interrupt()
+        while running := [each for each in (self._work, self._left) if each and not each.done()]:
+            await asyncio.wait(running)
+        return bool(self._left or self._thread)
 
     @property
     def _has_keys(self) -> bool:
@@ -177,15 +192,23 @@ class Batch:
                 try:
                     self._end(task, await isolated(self._call_async, task), None)
                 except BaseException as error:
-                    self._left = None if task.key is None else left_running(error, self._captured.threads)
                     if is_teardown(error, runner):
                         raise
-                    if self._left:  # Its next attempt, and so the key's next task, must not run beside that.
-                        await asyncio.shield(self._left)
+                    if task.key is not None and (left := left_running(self._captured)):
+                        await self._wait_for(left, task)
                     self._end(task, None, error)
         finally:
             for closing in self._close_cache():
                 await _logging_failure(closing)
+
+    async def _wait_for(self, left: LeftThread, task: ClaimedTask) -> None:
+        """The task's next attempt, and so its key's next task, must not run beside that."""
+        log.warning("task %s waits for a thread that its handler has left running", task.id)
+        self._left = left
+        _leftovers.add(left)
+        if self.cut_short:
+            left.interrupt()
+        await asyncio.shield(left)
 
     async def _call_async(self, task: ClaimedTask) -> Any:
         result = await self._call(task)
@@ -193,7 +216,7 @@ class Batch:
 
     async def _run_in_thread(self) -> None:
         loop = asyncio.get_running_loop()
-        ended: asyncio.Future[None] = loop.create_future()
+        ended = self._thread = LeftThread(self._in_thread.interrupt)
 
         def wait(coroutine: Coroutine[Any, Any, Any]) -> Any:
             return asyncio.run_coroutine_threadsafe(coroutine, loop).result()

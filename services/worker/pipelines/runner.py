@@ -8,9 +8,10 @@ from time import monotonic, monotonic_ns
 from ....schemas.pipelines.models import USUAL_BATCH, next_batch_size
 from ....sdk.pipelines.definition import PipelineDefinition
 from ....store.database import NotifyListener
-from ....store.pipelines import batch_leases
+from ....store.pipelines import batch_leases, overwritten_tasks
 from ....store.pipelines.batch_leases import Claimed, Load
 from ....store.pipelines.pipelines import previous_steps
+from ....store.pipelines.task_claims import ClaimedTask
 from ....store.pipelines.task_outcomes import BatchProgress
 from ....streams.background import watchdog
 from ....streams.background.supervisor import retry_forever
@@ -23,6 +24,7 @@ log = logging.getLogger("anabranch")
 _IDLE_SECONDS = 1.0
 _SAVE_SECONDS = 0.25
 _LAST_SAVE_SECONDS = 3
+_CHECK_SECONDS = 2
 
 
 class PipelineRunner:
@@ -33,6 +35,7 @@ class PipelineRunner:
         self._following = dict(zip(names, [*names[1:], None], strict=True))
         self._previous = previous_steps(names)
         self._running: set[asyncio.Task[None]] = set()
+        self._checks: set[asyncio.Task[None]] = set()
         self._threads = dict.fromkeys(names, 1)
         self._batches: dict[int, Batch] = {}
         self._sizes = dict.fromkeys(names, USUAL_BATCH)
@@ -136,3 +139,15 @@ class PipelineRunner:
             batch.let_go()
             batch.over = True
             self.listener.wake()
+            if batch.cut_short:
+                self._checks.add(check := asyncio.create_task(self._check_late_write(batch.claimed, *batch.cut_short)))
+                check.add_done_callback(self._checks.discard)
+
+    async def _check_late_write(self, claimed: Claimed, task: ClaimedTask, had_threads: asyncio.Task[bool]) -> None:
+        if await had_threads and task.key is not None:
+            log.warning("the cancelled handler of task %s has returned, and may have written", task.id)
+            now = self._publisher.clock.now()
+            late = overwritten_tasks.LateReturn(claimed.step.name, claimed.lease, task.number, task.id, task.key, now)
+            failing = partial(overwritten_tasks.fail_last, self._database, self._definition.name, late)
+            while not await retry_forever("checking for a late write", failing):
+                await asyncio.sleep(_CHECK_SECONDS)

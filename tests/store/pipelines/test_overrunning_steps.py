@@ -2,18 +2,18 @@
 
 import asyncio
 import threading
-from types import SimpleNamespace
 
 import pytest
 from support.step_publisher import LEASE, Publisher
 from support.system import move_clock, until
 
 from anabranch.schemas.access import PLATFORM
+from anabranch.schemas.pipelines.models import TaskAction
 from anabranch.sdk import App
 from anabranch.sdk.background import watch_tasks
 from anabranch.services.worker.execution import log_capture
 from anabranch.services.worker.pipelines.runner import PipelineRunner
-from anabranch.store.pipelines import batch_leases, pipelines, task_registration
+from anabranch.store.pipelines import batch_leases, pipelines, task_actions, task_reads, task_registration
 from anabranch.streams.background.supervisor import background
 
 
@@ -52,10 +52,9 @@ class Overrun:
     def write_decorated(self, params, task):
         return self.write_async(params, task)
 
-    async def runner(self, handler, max_run_time=0.5, lease=LEASE, **options):
+    async def runner(self, handler, max_run_time=0.5, **options):
         watch_tasks(log_capture.threads_of_call)
         pipeline, self.publisher = App().pipeline("p"), Publisher(self.database)
-        self.publisher.cluster = SimpleNamespace(settings=SimpleNamespace(lease_seconds=lease))
         pipeline.step(threads=1, max_run_time=max_run_time, backoff=0, **options)(handler)
         await pipelines.declare(self.database, "p", pipeline.spec)
         keys = {"first": "a", "second": "a", "other": "b"}
@@ -112,13 +111,53 @@ async def test_a_task_whose_thread_outlasts_the_hold_is_an_error(overrun, monkey
 )
 async def test_a_handler_is_cancelled_when_its_lease_runs_out_unrenewed(overrun, handler, max_run_time):
     """Its worker hears nothing more from PostgreSQL, so another may be given the key."""
-    runner = await overrun.runner(getattr(overrun, handler), max_run_time, lease=2)
+    runner = await overrun.runner(
+        getattr(overrun, handler),
+        max_run_time,
+    )
     await runner._cycle()
     [batch] = runner._batches.values()
-    await until(lambda: batch.stopped and batch._first is None)
+    await until(lambda: overrun.begun and (max_run_time > 1 or batch.outlasting))
+    batch._expires = 0
+    batch._watch_lease()
+    if handler == "write_in_a_thread":
+        await until(lambda: all(each.running._raising for each in batch._captured.threads))
     overrun.go_on.set()
-    await until(lambda: batch.over)
+    await until(lambda: batch.over and overrun.cancelled)
     assert (overrun.cancelled, overrun.written, batch.take_outcomes()) == (["first"], [], [])
+
+
+@pytest.mark.parametrize("handler", ["write", "write_in_a_thread"])
+async def test_a_task_that_passed_a_hung_thread_fails_when_that_returns_and_can_be_retried(overrun, database, handler):
+    given = []
+
+    def in_time(params, task):
+        given.append((task.id, params))
+        return "its result"
+
+    in_time.__name__, other = handler, App().pipeline("p")
+    runner = await overrun.runner(getattr(overrun, handler), 600)
+    other.step(threads=1, max_run_time=600)(in_time)
+    await runner._cycle()
+    [batch] = runner._batches.values()
+    await until(lambda: overrun.begun)
+    batch.let_go()
+    await database.fetch("update anabranch.batch_leases set stop_by = 0")
+    await batch_leases.reclaim_and_admit(database, LEASE)
+    async with background(pipeline=PipelineRunner(other, "another", overrun.publisher).run):
+        await overrun.ended("second")
+        await overrun.publisher.clock.set(database)
+        overrun.go_on.set()
+
+        async def has_failed():
+            return await overrun.statuses() == {"first": "done", "second": "error", "other": "done"}
+
+        await until(has_failed)
+        task = await task_reads.read_task(database, await pipelines.find(database, PLATFORM, "p"), "second")
+        assert "task 'first' hung" in task.error
+        await task_actions.act(database, PLATFORM, "p", TaskAction(action="retry", ids=["second"]))
+        await overrun.ended("second")
+    assert (given.count(("second", 1)), (await pipelines.read(database, PLATFORM, "p")).counts["done"]) == (2, 3)
 
 
 async def test_an_async_handler_is_cancelled_and_its_key_goes_on(overrun):

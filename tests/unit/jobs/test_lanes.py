@@ -1,8 +1,10 @@
 """Whatever a handler raises, returns or leaves running, the executor goes on. There is no broker here."""
 
 import asyncio
+import gc
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from datetime import timedelta
@@ -350,14 +352,15 @@ async def test_a_thread_that_ends_when_it_is_cancelled_undoes_nothing(release, m
 
 
 @pytest.mark.parametrize("freed", [False, True])
-@pytest.mark.parametrize("how", ["timeout", "wait_for", "plain"])
+@pytest.mark.parametrize("how", ["timeout", "wait_for", "plain", "plain and late"])
 async def test_a_thread_that_a_failed_call_was_waiting_for_holds_its_key_and_is_cancelled(release, how, freed):
     watch_tasks(log_capture.threads_of_call)
-    written, pool = [], ThreadPoolExecutor(2)
+    written, pool, begun = [], ThreadPoolExecutor(2), threading.Event()
 
     def write(number):
         try:
             if number == 0:
+                begun.set()
                 release.wait()
             written.append(number)
         finally:
@@ -367,13 +370,15 @@ async def test_a_thread_that_a_failed_call_was_waiting_for_holds_its_key_and_is_
         await asyncio.wait_for(asyncio.to_thread(write, number), 0.5 if how == "wait_for" else None)
 
     def polls(number):
+        while how == "plain and late" and number == 0 and not rig.executor._hangs:
+            time.sleep(0.01)
         future = pool.submit(write, number)
         while not future.done():
             time.sleep(0.01)
 
-    rig = Rig(polls if how == "plain" else waits, timeout=1, max_attempts=1)
+    rig = Rig(polls if "plain" in how else waits, timeout=1, max_attempts=1)
     rig.submit(b"a", b"a")
-    await until(lambda: rig.executor._hangs)
+    await until(lambda: rig.executor._hangs and begun.is_set())
     if freed:
         rig.aborted.add(0)
         await until(lambda: 1 in rig.ended)
@@ -382,6 +387,36 @@ async def test_a_thread_that_a_failed_call_was_waiting_for_holds_its_key_and_is_
     await rig.executor.stop(0)
     expected = ([1, "ended", "ended"], "overwritten") if freed else ([0, "ended", 1, "ended"], "done")
     assert (written, rig.ended[1][0]) == expected
+
+
+async def test_a_task_that_a_cancelled_call_happened_to_start_keeps_its_own_threads(release):
+    watch_tasks(log_capture.threads_of_call)
+    shared, begun = [], threading.Event()
+
+    async def handler(_):
+        shared.append(asyncio.create_task(asyncio.to_thread(lambda: (begun.set(), release.wait(), "written")[-1])))
+        await asyncio.Event().wait()
+
+    (rig := Rig(handler)).submit(b"a")
+    await until(begun.is_set)
+    await rig.executor.stop(0)
+    release.set()
+    assert await shared[0] == "written"
+
+
+async def test_the_results_of_a_handlers_threads_are_freed_without_the_collector():
+    watch_tasks(log_capture.threads_of_call)
+    alive = weakref.WeakSet()
+
+    async def handler(_):
+        alive.add(await asyncio.to_thread(threading.Event))
+
+    gc.disable()
+    try:
+        await Rig(handler, concurrency=1).run(*[None] * 50)
+        assert len(alive) < 10
+    finally:
+        gc.enable()
 
 
 async def test_an_aborted_thread_that_is_within_its_timeout_keeps_its_key(release):
