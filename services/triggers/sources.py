@@ -50,7 +50,7 @@ class TopicSource(Source):
     def check(self, platform: Platform, name: str, spec: EventTrigger) -> None:
         """Each job of a trigger writes to these topics, and must not thereby start another."""
         for topic, field, own in (outbox.CHANGES, "flow", spec.flow), (firings.TOPIC, "trigger", name):
-            match = {name: wanted for name, wanted in spec.match.items() if name == field}
+            match = {path: wanted for path, wanted in spec.match.items() if path == field}
             if spec.topic == platform.cluster.name(topic) and not isinstance(
                 exclusion(match, None, {field: own}), Skip
             ):

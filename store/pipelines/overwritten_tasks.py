@@ -6,13 +6,14 @@ from ...schemas.access import PLATFORM
 from ...schemas.values.encoding import encode
 from ..database import Database
 from .locked_pipeline import lock_pipeline
+from .task_outcomes import ATTEMPTS_PER_LEASE
 
-_LAST_TO_PASS = """
+_LAST_TO_PASS = f"""
     select number, step, status, passed from anabranch.tasks as task, lateral (
         select max(entry) as passed from anabranch.task_history
         where (pipeline, number, step, event) = ($1, task.number, $3, 'done')
     ) as history
-    where key = $2 and pipeline = $1 and number <> $4 and changed >= $5 and passed > $5
+    where key = $2 and pipeline = $1 and number <> $4 and changed >= $5 and passed >= $5 + {ATTEMPTS_PER_LEASE}
     order by passed desc, place desc limit 1
 """
 _INPUT = """
@@ -48,8 +49,10 @@ async def fail_last(database: Database, name: str, late: LateReturn) -> bool:
         for number, step, status, passed in await connection.fetch(
             _LAST_TO_PASS, locked.id, late.key, late.step, late.number, late.lease
         ):
-            if passed > late.at or status != "done":
-                return passed > late.at or status not in ("waiting", "error")
+            if passed > late.at or status not in ("done", "waiting", "error"):
+                return True
+            if status != "done":  # One that is back at the step will pass it again.
+                return step == late.step
             error = (
                 f"the handler of task {late.task_id!r} hung until after this one had begun, and may have written over "
                 "it: check the target, and retry this task unless a later one of its key has run"

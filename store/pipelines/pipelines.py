@@ -81,7 +81,7 @@ async def install(connection: Connection, name: str, version: int, declared: byt
             # Those that have passed no step are still behind all the others, unless steps have changed places.
             spared = old.steps[0].name if order == sorted(order) else ""
             await connection.execute(_SINGLE_FILE, locked.id, spared, list(locked.running))
-            if not spared:
+            if not spared or len(order) < len(old.ranks):
                 await reordering.mark_running(locked, old)
             await reordering.send_back(locked, old)
             locked.keys_to_recheck.update((row[0], row[1]) for row in await connection.fetch(_HEADS, locked.id))

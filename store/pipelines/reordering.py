@@ -4,9 +4,10 @@ from ...schemas.pipelines.models import PipelineSpec
 from .locked_pipeline import LockedPipeline
 from .task_outcomes import move_waiting
 
+# Only its history says what a task has passed whose step was gone.
 _BY_TARGET = """
     select target, status, array_agg(number order by number) from anabranch.tasks as task, lateral (
-        select target from unnest($4::text[]) with ordinality as earlier (target, rank) where not exists (
+        select target from unnest($4::text[]) with ordinality as earlier (target, rank) where $5 or not exists (
             select from anabranch.task_history where (pipeline, number, step, event) = ($1, task.number, target, 'done')
         ) order by rank limit 1
     ) as missed
@@ -35,7 +36,7 @@ async def send_back(locked: LockedPipeline, old: PipelineSpec) -> None:
         (step, *row)
         for rank, step in enumerate(steps)
         if step in locked.tallies and (earlier := [each for each in steps[:rank] if each in _from(old, step)])
-        for row in await connection.fetch(_BY_TARGET, locked.id, step, list(locked.running), earlier)
+        for row in await connection.fetch(_BY_TARGET, locked.id, step, list(locked.running), earlier, step in old.ranks)
     ]
     for step, target, status, numbers in found:
         if status == "waiting":

@@ -179,7 +179,7 @@ def _sort_outcomes(
     limits = StepSpec(name=step) if rank is None else spec.steps[rank]
     if rank is not None:
         following = spec.steps[rank + 1].name if rank + 1 < len(spec.steps) else None
-    if lease["owed"]:
+    if lease["owed"] and (following is None or following in spec.ranks):
         following = spec.first_of([following, *(each for each in lease["owed"] if each != step)]) or following
     again = _resume_at(locked, lease)
     done = moves[step, _TaskMove(following, errors=0, input=entry) if following else _TaskMove(step, "done", False)]

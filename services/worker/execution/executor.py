@@ -273,7 +273,8 @@ class Executor(Generic[Item]):
                 if capture.mistake:
                     raise PermanentError(capture.mistake)
             except BaseException as error:
-                thread = left_running(capture, error.thread if isinstance(error, Abandoned) else None)
+                own = error.thread if isinstance(error, Abandoned) else None
+                thread = left_running(capture, own, cancelled=slot.runner.cancelling() > 0)
                 if is_teardown(error, slot.runner) or (self._stopped and not self._slots):
                     if thread:
                         self._let_go(slot, tasks, thread)

@@ -125,21 +125,23 @@ class Hang(Generic[Item]):
         self._on_released()
 
 
-def left_running(capture: Capture, own: LeftThread | None = None) -> LeftThread | None:
+def left_running(capture: Capture, own: LeftThread | None = None, *, cancelled: bool = False) -> LeftThread | None:
     """What of a call runs on in threads, if anything. `own` is the thread of a plain handler that was given up."""
     if own is None and not capture.threads:
         return None
+    # A call that was cancelled may have been about to wait for any of them.
+    fixed = [each for each in list(capture.threads or ()) if cancelled or each.was_to_be_waited_for]
 
     def started() -> list[ThreadWork]:
-        """Nothing shows which of them a plain handler was waiting for."""
-        running = [each for each in list(capture.threads or ()) if not each.ended.done()]
-        return [each for each in running if own or each.was_to_be_waited_for]
+        """A plain handler may start more."""
+        return [each for each in (list(capture.threads or ()) if own else fixed) if not each.ended.done()]
 
     def interrupt() -> None:
         if own:
             own.interrupt()
         for each in started():
-            each.running.interrupt()
+            if own or each.was_to_be_waited_for:  # Another may be that of a task which serves all calls.
+                each.running.interrupt()
 
     def look(_: object = None) -> None:
         if own and not own.done():

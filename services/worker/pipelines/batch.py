@@ -93,6 +93,7 @@ class Batch:
         with self._deciding:
             self.stopped, self._first, task = True, None, self._current
         if task and task.key is not None and not self.cut_short:
+            self._left = None if self._left and self._left.done() else self._left
             self._in_thread.interrupt()
             if self._on_loop and not self._on_loop.cancelling():
                 self._on_loop.cancel()
@@ -190,19 +191,23 @@ class Batch:
         try:
             for task in self._runnable():
                 try:
-                    self._end(task, await isolated(self._call_async, task), None)
+                    result = await isolated(self._call_async, task)
+                    if self.stopped:  # It has swallowed its cancellation.
+                        await self._wait_for_threads(task)
+                    self._end(task, result, None)
                 except BaseException as error:
                     if is_teardown(error, runner):
                         raise
-                    if task.key is not None and (left := left_running(self._captured)):
-                        await self._wait_for(left, task)
+                    await self._wait_for_threads(task)
                     self._end(task, None, error)
         finally:
             for closing in self._close_cache():
                 await _logging_failure(closing)
 
-    async def _wait_for(self, left: LeftThread, task: ClaimedTask) -> None:
-        """The task's next attempt, and so its key's next task, must not run beside that."""
+    async def _wait_for_threads(self, task: ClaimedTask) -> None:
+        """The task's next attempt, and so its key's next task, must not run beside those."""
+        if task.key is None or not (left := left_running(self._captured, cancelled=self.stopped)):
+            return
         log.warning("task %s waits for a thread that its handler has left running", task.id)
         self._left = left
         _leftovers.add(left)

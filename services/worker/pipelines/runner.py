@@ -24,7 +24,7 @@ log = logging.getLogger("anabranch")
 _IDLE_SECONDS = 1.0
 _SAVE_SECONDS = 0.25
 _LAST_SAVE_SECONDS = 3
-_CHECK_SECONDS = 2
+_CHECK_SECONDS = 5
 
 
 class PipelineRunner:

@@ -1,6 +1,7 @@
 """A step whose handler runs past `max_run_time`, with a worker's own cycles and no broker."""
 
 import asyncio
+import contextlib
 import threading
 
 import pytest
@@ -48,6 +49,14 @@ class Overrun:
 
     async def write_impatiently(self, params, task):
         await asyncio.wait_for(self.write_in_a_thread(params, task), 0.25)
+
+    async def write_in_any_order(self, params, task):
+        for each in asyncio.as_completed([asyncio.to_thread(self.write, params, task)]):
+            await each
+
+    async def write_whatever_happens(self, params, task):
+        with contextlib.suppress(asyncio.CancelledError):
+            await self.write_in_a_thread(params, task)
 
     def write_decorated(self, params, task):
         return self.write_async(params, task)
@@ -111,13 +120,11 @@ async def test_a_task_whose_thread_outlasts_the_hold_is_an_error(overrun, monkey
 )
 async def test_a_handler_is_cancelled_when_its_lease_runs_out_unrenewed(overrun, handler, max_run_time):
     """Its worker hears nothing more from PostgreSQL, so another may be given the key."""
-    runner = await overrun.runner(
-        getattr(overrun, handler),
-        max_run_time,
-    )
+    runner = await overrun.runner(getattr(overrun, handler), max_run_time)
     await runner._cycle()
     [batch] = runner._batches.values()
     await until(lambda: overrun.begun and (max_run_time > 1 or batch.outlasting))
+    assert batch._watching
     batch._expires = 0
     batch._watch_lease()
     if handler == "write_in_a_thread":
@@ -127,7 +134,7 @@ async def test_a_handler_is_cancelled_when_its_lease_runs_out_unrenewed(overrun,
     assert (overrun.cancelled, overrun.written, batch.take_outcomes()) == (["first"], [], [])
 
 
-@pytest.mark.parametrize("handler", ["write", "write_in_a_thread"])
+@pytest.mark.parametrize("handler", ["write", "write_in_a_thread", "write_in_any_order", "write_whatever_happens"])
 async def test_a_task_that_passed_a_hung_thread_fails_when_that_returns_and_can_be_retried(overrun, database, handler):
     given = []
 

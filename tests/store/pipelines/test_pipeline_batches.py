@@ -182,6 +182,24 @@ async def test_a_task_that_runs_at_a_step_that_a_reordering_removes_misses_no_ot
     assert await bench.drain() == ["1c", "1b"]
 
 
+async def test_a_task_that_runs_while_its_step_goes_and_comes_back_elsewhere_misses_no_other(bench):
+    await bench.declare("abc")
+    await bench.bring("1", "a")
+    await bench.claim()
+    for steps in "ac", "acb":
+        await bench.declare(steps)
+    await bench.end("1")
+    assert await bench.drain() == ["1c", "1b"]
+
+
+async def test_a_task_that_was_sent_to_an_earlier_step_passes_each_again_after_a_reordering(bench):
+    await bench.declare("abc")
+    await bench.bring("1", "ab")
+    await task_actions.act(bench.database, PLATFORM, "p", TaskAction(action="retry", ids=["1"], step="a"))
+    await bench.declare("bac")
+    assert await bench.drain() == ["1b", "1a", "1c"]
+
+
 async def test_no_later_task_passes_one_that_a_reordering_will_send_back(bench):
     await bench.declare("abc")
     await bench.bring("1", "a")

@@ -400,6 +400,7 @@ async def test_a_task_that_a_cancelled_call_happened_to_start_keeps_its_own_thre
     (rig := Rig(handler)).submit(b"a")
     await until(begun.is_set)
     await rig.executor.stop(0)
+    assert rig.freed.latest
     release.set()
     assert await shared[0] == "written"
 
