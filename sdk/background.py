@@ -29,7 +29,7 @@ class ThreadWork:
 
     def __init__(self, name: str) -> None:
         self.name, self.running = name, Interruptible()
-        self._is_owned = False
+        self._is_owned, self.started_by = False, threading.get_ident()
         self._of_call = _threads_of_call()
         """It is among these from `belong_to` until its end. A callback would keep its result alive in a cycle."""
         self.ended = Future[None]()

@@ -1,6 +1,7 @@
 """Keeps a handler's thread that runs on after a failure or an abort from writing unseen over later work."""
 
 import asyncio
+import threading
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from typing import Generic
@@ -129,12 +130,18 @@ def left_running(capture: Capture, own: LeftThread | None = None, *, cancelled: 
     """What of a call runs on in threads, if anything. `own` is the thread of a plain handler that was given up."""
     if own is None and not capture.threads:
         return None
-    # A call that was cancelled may have been about to wait for any of them.
-    fixed = [each for each in list(capture.threads or ()) if cancelled or each.was_to_be_waited_for]
+    at_its_end, loop_thread = set(capture.threads or ()), threading.get_ident()
+
+    def holds_key(work: ThreadWork) -> bool:
+        """A cancelled call may have been about to wait for any of its threads, or for what those start.
+
+        What the loop starts later comes from a task that has outlived the call, and may serve all calls.
+        """
+        is_of_cancelled = cancelled and (work in at_its_end or work.started_by != loop_thread)
+        return own is not None or work.was_to_be_waited_for or is_of_cancelled
 
     def started() -> list[ThreadWork]:
-        """A plain handler may start more."""
-        return [each for each in (list(capture.threads or ()) if own else fixed) if not each.ended.done()]
+        return [each for each in list(capture.threads or ()) if holds_key(each) and not each.ended.done()]
 
     def interrupt() -> None:
         if own:

@@ -34,7 +34,7 @@ class Bench:
         tasks = [task_registration.NewTask(each, key, b"1") for each in ids]
         await task_registration.register(self.database, PLATFORM, "p", tasks, replace=replace, since=None, key=None)
 
-    async def claim(self, steps="abc"):
+    async def claim(self, steps="abcd"):
         """Returns what it was given, each as the task's id and the step."""
         exchanged = await batch_leases.save_and_claim(self.database, "p", "w", [], dict.fromkeys(steps, Load()), LEASE)
         batches = await batch_leases.read_batches(self.database, exchanged)
@@ -190,6 +190,31 @@ async def test_a_task_that_runs_while_its_step_goes_and_comes_back_elsewhere_mis
         await bench.declare(steps)
     await bench.end("1")
     assert await bench.drain() == ["1c", "1b"]
+
+
+@pytest.mark.parametrize("is_running", [False, True])
+@pytest.mark.parametrize(
+    "versions", ["abx abc acb", "axb ab abc acb", "abc acb acdb adcb", "abcx abc abcd abdc adbc", "abc acb acbd adcb"]
+)
+async def test_a_task_misses_no_step_that_was_added_after_it_and_then_moved(bench, versions, is_running):
+    first, *later = versions.split()
+    await bench.declare(first)
+    await bench.bring("1", first[: first.index("b")])
+    if is_running:
+        await bench.claim()
+    for steps in later:
+        await bench.declare(steps)
+    if is_running:
+        await bench.end("1")
+    assert await bench.drain() == [f"1{step}" for step in later[-1][1:]]
+
+
+async def test_a_reordering_that_is_taken_back_makes_no_waiting_task_repeat_a_step(bench):
+    await bench.declare("abc")
+    await bench.bring("1", "ab")
+    for steps in "acb", "abc":
+        await bench.declare(steps)
+    assert await bench.drain() == ["1c"]
 
 
 async def test_a_task_that_was_sent_to_an_earlier_step_passes_each_again_after_a_reordering(bench):

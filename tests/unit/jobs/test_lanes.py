@@ -389,6 +389,34 @@ async def test_a_thread_that_a_failed_call_was_waiting_for_holds_its_key_and_is_
     assert (written, rig.ended[1][0]) == expected
 
 
+async def test_a_pool_call_that_a_cancelled_calls_thread_starts_later_holds_its_key(release):
+    watch_tasks(log_capture.threads_of_call)
+    written, prepared, pool, is_given_up = [], [], ThreadPoolExecutor(2), threading.Event()
+
+    def write(number):
+        if number == 0:
+            release.wait()
+        written.append(number)
+
+    def prepare(number):
+        is_given_up.wait()
+        prepared.append(pool.submit(write, number))
+        return prepared[-1]
+
+    async def handler(number):
+        await asyncio.wrap_future(await asyncio.to_thread(prepare, number))
+
+    (rig := Rig(handler, timeout=0.5, max_attempts=1)).submit(b"a", b"a")
+    await until(lambda: rig.executor._hangs)
+    is_given_up.set()
+    await until(lambda: prepared)
+    await asyncio.sleep(0.2)  # Long enough for the next message to pass, if it could.
+    release.set()
+    await until(lambda: 1 in rig.ended)
+    await rig.executor.stop(0)
+    assert (written, rig.ended[1][0]) == ([0, 1], "done")
+
+
 async def test_a_task_that_a_cancelled_call_happened_to_start_keeps_its_own_threads(release):
     watch_tasks(log_capture.threads_of_call)
     shared, begun = [], threading.Event()
