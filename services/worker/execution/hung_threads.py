@@ -137,8 +137,8 @@ def left_running(capture: Capture, own: LeftThread | None = None, *, cancelled: 
 
         What the loop starts later comes from a task that has outlived the call, and may serve all calls.
         """
-        is_of_cancelled = cancelled and (work in at_its_end or work.started_by != loop_thread)
-        return own is not None or work.was_to_be_waited_for or is_of_cancelled
+        is_of_call = work in at_its_end or work.started_by != loop_thread
+        return own is not None or (is_of_call and (cancelled or work.was_to_be_waited_for))
 
     def started() -> list[ThreadWork]:
         return [each for each in list(capture.threads or ()) if holds_key(each) and not each.ended.done()]

@@ -17,6 +17,7 @@ from anabranch.services.worker.pipelines.batch import Batch
 from anabranch.services.worker.pipelines.runner import PipelineRunner
 from anabranch.store.pipelines import batch_leases, pipelines, task_actions, task_reads, task_registration
 from anabranch.store.pipelines.batch_leases import Claimed, Load
+from anabranch.store.pipelines.overwritten_tasks import LateReturn, fail_last
 from anabranch.store.pipelines.task_claims import ClaimedTask
 from anabranch.store.pipelines.task_outcomes import BatchProgress, TaskOutcome
 from anabranch.streams.background.supervisor import background
@@ -215,6 +216,27 @@ async def test_a_reordering_that_is_taken_back_makes_no_waiting_task_repeat_a_st
     for steps in "acb", "abc":
         await bench.declare(steps)
     assert await bench.drain() == ["1c"]
+
+
+@pytest.mark.parametrize(("passed", "reordered", "rounds"), [("a", "bac", ["1c"]), ("ab", "acb", [])])
+async def test_a_reordering_that_is_taken_back_makes_no_running_task_repeat_a_step(bench, passed, reordered, rounds):
+    await bench.declare("abc")
+    await bench.bring("1", passed)
+    await bench.claim()
+    for steps in reordered, "abc":
+        await bench.declare(steps)
+    await bench.end("1")
+    assert await bench.drain() == rounds
+
+
+async def test_a_step_that_was_written_over_runs_again_after_a_reordering_is_taken_back(bench):
+    await bench.declare("ab")
+    await bench.bring("1", "ab")
+    await fail_last(bench.database, "p", LateReturn("b", 0, 0, "earlier", "key", 2**62))
+    for steps in "abd", "adb", "abd":
+        await bench.declare(steps)
+    await task_actions.act(bench.database, PLATFORM, "p", TaskAction(action="retry", ids=["1"]))
+    assert await bench.drain() == ["1b", "1d"]
 
 
 async def test_a_task_that_was_sent_to_an_earlier_step_passes_each_again_after_a_reordering(bench):

@@ -15,7 +15,7 @@ from support.system import until
 from anabranch.schemas.registry.models import ReceiverSpec
 from anabranch.schemas.values.encoding import storable_result
 from anabranch.sdk import PermanentError, Skip, Unavailable
-from anabranch.sdk.background import watch_tasks
+from anabranch.sdk.background import Handle, watch_tasks
 from anabranch.services.worker.clock import Clock
 from anabranch.services.worker.execution import executor, hung_threads, log_capture, thread_pool
 from anabranch.services.worker.execution.executor import Executor, Listener
@@ -431,6 +431,34 @@ async def test_a_task_that_a_cancelled_call_happened_to_start_keeps_its_own_thre
     assert rig.freed.latest
     release.set()
     assert await shared[0] == "written"
+
+
+async def test_a_thread_that_a_shared_task_starts_later_for_another_message_holds_no_key(release):
+    watch_tasks(log_capture.threads_of_call)
+    shared, messages, begun, own_returns = [], asyncio.Queue(), threading.Event(), threading.Event()
+
+    class Another(Handle):
+        def _own_tasks(self):
+            return set()
+
+    async def writer():
+        await asyncio.to_thread(lambda _: (begun.set(), release.wait()), await messages.get())
+
+    async def handler(number):
+        if number == 0:
+            shared.append(asyncio.create_task(writer()))
+            await asyncio.wait_for(asyncio.to_thread(own_returns.wait), 0.25)
+
+    (rig := Rig(handler, max_attempts=1)).submit(b"a", b"a")
+    await until(lambda: rig.executor._hangs)
+    messages.put_nowait(Another())
+    await until(begun.is_set)
+    own_returns.set()
+    await until(lambda: 1 in rig.ended)
+    await rig.executor.stop(0)
+    release.set()
+    await shared[0]
+    assert rig.ended[1] == ("done", None)
 
 
 async def test_the_results_of_a_handlers_threads_are_freed_without_the_collector():
