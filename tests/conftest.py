@@ -1,5 +1,7 @@
+import ast
 import asyncio
 import contextlib
+import gc
 import itertools
 import os
 import signal
@@ -23,6 +25,22 @@ settings.load_profile("fixed")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each of some hundred processes compiles the source anew.
 
 numbers = itertools.count()
+
+
+@contextlib.contextmanager
+def no_garbage_collection():
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+# In Python 3.11.7, a parse raises SystemError if a collection interrupts it and prints a traceback, as collecting an
+# earlier test's failed future does.
+ast.parse = no_garbage_collection()(ast.parse)
 
 
 def pytest_addoption(parser):
