@@ -6,7 +6,6 @@ from typing import Annotated, Any
 import typer
 
 from ...schemas.errors import ConflictError, InvalidError
-from ...schemas.topics.dead_letters import usual_topics
 from .remote import AsJson, api, given, print_table, printable
 from .remote import group as command_group
 
@@ -91,6 +90,8 @@ async def track(
     as_json: AsJson = False,
 ) -> None:
     """Track an existing topic, with an observed receiver for each group that reads it. Run it again for new groups."""
+    from ...schemas.topics.dead_letters import usual_topics
+
     channel = channel or _as_name(topic)
     letters = {name: where for name, _, where in (each.rpartition("=") for each in dead_letters or ())}
     found = await api().topic(topic)

@@ -16,6 +16,7 @@ MAY_IMPORT = {
     "services": {"schemas", "store", "streams", "sdk", "services"},
 }
 MOST_MODULES = 20
+SERVER_LIBRARIES = {"confluent_kafka", "aiokafka", "faust", "asyncpg"}
 FOLDERS = sorted({file.parent for layer in MAY_IMPORT for file in (PROJECT / layer).rglob("*.py")})
 
 
@@ -33,11 +34,21 @@ def test_a_layer_imports_only_those_above_it(layer):
     assert imported <= MAY_IMPORT[layer]
 
 
+def loaded_by(module):
+    program = f"import sys, {module}; print(*sys.modules)"
+    return set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
+
+
 def test_the_sdk_loads_no_kafka_or_database_library():
-    program = "import sys, anabranch.sdk; print(*sys.modules)"
-    loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
+    loaded = loaded_by("anabranch.sdk")
     assert "anabranch.sdk.app" in loaded
-    assert not loaded & {"confluent_kafka", "aiokafka", "faust", "asyncpg"}
+    assert not loaded & SERVER_LIBRARIES
+
+
+def test_the_command_line_loads_no_large_library_before_a_command_runs():
+    loaded = loaded_by("anabranch.services.cli.main")
+    assert "anabranch.services.cli.channels" in loaded
+    assert not loaded & {*SERVER_LIBRARIES, "pydantic", "aiohttp"}
 
 
 def test_no_folder_holds_more_modules_than_a_reader_can_take_in():
