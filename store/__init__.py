@@ -5,7 +5,7 @@ A change opens a transaction in `database.py`, locks what its subject's folder d
 same transaction.
 
 Every `Database.transaction` holds the schema's advisory lock in shared mode. A migration (`migrate.py`) takes that lock
-exclusively, so the two cannot deadlock over tables.
+exclusively, so the two cannot deadlock over tables. A statement outside a transaction can, and is then run again.
 
 Times come from the database's clock. A notification only saves waiting and may be lost, so every listener also polls.
 """

@@ -2,9 +2,9 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 import asyncpg
 from asyncpg.pool import PoolConnectionProxy
@@ -20,6 +20,7 @@ else:
     Connection = PoolConnectionProxy
 
 Row: TypeAlias = asyncpg.Record
+Result = TypeVar("Result")
 NotifyChannel = Literal[
     "anabranch_ready",
     "anabranch_calls",
@@ -104,19 +105,32 @@ class Database:
                 raise
             await connection.execute("commit")
 
+    async def without_transaction(self, attempt: Callable[[Connection], Awaitable[Result]]) -> Result:
+        """Saves a transaction's round trips. Only the last statement of `attempt` may write.
+
+        It lacks the schema's lock, so it can deadlock with a migration that takes its tables in another order. If
+        PostgreSQL then cancels it, it has changed nothing, and runs again.
+        """
+        async with self.connection() as connection:
+            while True:
+                with contextlib.suppress(asyncpg.DeadlockDetectedError):
+                    return await attempt(connection)
+
     async def search(self, query: str, *arguments: Any) -> list[Row]:
         """A query that is planned for these very arguments, because the best plan depends on them."""
 
-        async def attempt() -> list[Row]:
+        async def attempt(connection: Connection) -> list[Row]:
             async with connection.transaction():
                 await connection.execute(FRESH_PLANS)
                 return await connection.fetch(query, *arguments)
 
-        async with self.connection() as connection:
+        async def prepared_afresh_if_stale(connection: Connection) -> list[Row]:
             try:
-                return await attempt()
+                return await attempt(connection)
             except asyncpg.InvalidCachedStatementError:  # A migration has changed a table.
-                return await attempt()
+                return await attempt(connection)
+
+        return await self.without_transaction(prepared_afresh_if_stale)
 
     async def fetch_by_index(self, query: str) -> list[Row]:
         """For a poll of a partial index. Until the table is analysed, the planner would read all of it each time."""
@@ -124,12 +138,10 @@ class Database:
             return await connection.fetch(query)
 
     async def fetch(self, query: str, *arguments: Any) -> list[Row]:
-        async with self.connection() as connection:
-            return await connection.fetch(query, *arguments)
+        return await self.without_transaction(lambda connection: connection.fetch(query, *arguments))
 
     async def fetchval(self, query: str, *arguments: Any) -> Any:
-        async with self.connection() as connection:
-            return await connection.fetchval(query, *arguments)
+        return await self.without_transaction(lambda connection: connection.fetchval(query, *arguments))
 
     async def now(self) -> int:
         return await read_clock(self)

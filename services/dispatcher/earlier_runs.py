@@ -72,8 +72,7 @@ class EarlierRuns:
         if not channel:
             seen = {name for each in sources for name in each.source.children}
             channels = {each.channel for each in await receivers.current(self._database) if each.name in seen}
-        async with self._database.connection() as connection:
-            return await receivers.history(connection, channels)
+        return await self._database.without_transaction(lambda connection: receivers.history(connection, channels))
 
     async def _has_drained(self, drain: _Drain, current: dict[str, Registration]) -> bool:
         for name, mark in list(drain.message_marks.items()):

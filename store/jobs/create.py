@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, get_args
 
-from asyncpg import DeadlockDetectedError, UniqueViolationError
+from asyncpg import UniqueViolationError
 
 from ...schemas.access import Caller
 from ...schemas.errors import AnabranchError, BusyError, FlowNotFoundError
@@ -157,18 +157,21 @@ async def _start_simply(
     A key that was used before needs the transaction. So does a refusal, since its key may have been accepted before,
     and an `external` job, which begins at once.
     """
-    if any(start.request.external for start in starts):
-        return None
-    async with database.connection() as connection:
+
+    async def attempt(connection: Connection) -> list[bytes] | None:
         made, writes = await _prepare(connection, starts)
         if any(isinstance(job, AnabranchError) for job in made):
             return None
         answers = [reply for reply in replies(made) if isinstance(reply, bytes)]
         try:
             await write(connection, writes + new_key_writes(zip(keys, answers, strict=True)))
-        except (UniqueViolationError, DeadlockDetectedError):  # A used key, or a meeting with a migration.
+        except UniqueViolationError:  # A used key.
             return None
-    return answers
+        return answers
+
+    if any(start.request.external for start in starts):
+        return None
+    return await database.without_transaction(attempt)
 
 
 async def insert_jobs(connection: Connection, starts: Sequence[Start]) -> list[_Made | AnabranchError]:

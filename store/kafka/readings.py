@@ -95,8 +95,7 @@ def writes(events: Sequence[ReadingBegan]) -> list[Write]:
 
 
 async def store(database: Database, event: ReadingBegan) -> None:
-    async with database.connection() as connection:
-        await write(connection, writes([event]))
+    await database.without_transaction(lambda connection: write(connection, writes([event])))
 
 
 async def in_doubt(database: Database, channel: str, receiver: str, before: int) -> AsyncGenerator[list[Leaf]]:

@@ -124,8 +124,8 @@ async def remove_old_bookkeeping(database: Database, settings: Settings) -> int:
 
 async def remove_older(database: Database, table: str, column: str, days: float) -> int:
     query = _PORTION.format(table=table, rows=f"{column} < anabranch.clock() - $1")
-    async with database.connection() as connection:
-        return _count(await connection.execute(query, micros_of_days(days), _ROWS))
+    age = micros_of_days(days)
+    return _count(await database.without_transaction(lambda connection: connection.execute(query, age, _ROWS)))
 
 
 def _count(status: str) -> int:

@@ -35,8 +35,10 @@ _FINDERS: dict[collaborators.Subject, _Finder] = {"trigger": _trigger, "queue": 
 async def collaborators_of(
     state: ApiState, caller: Caller, subject: collaborators.Subject, name: str
 ) -> list[Collaborator]:
-    async with state.database.connection() as connection:
+    async def read(connection: Connection) -> list[Collaborator]:
         return await collaborators.of(connection, subject, await _FINDERS[subject](connection, caller, name, False))
+
+    return await state.database.without_transaction(read)
 
 
 def _add_routes(subject: collaborators.Subject, find: _Finder) -> None:
