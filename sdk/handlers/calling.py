@@ -6,13 +6,13 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, cast
 
-from ...schemas.errors import InvalidError, PermanentError
+from ...schemas.errors import InvalidError, PermanentError, Skip
 from ...schemas.jobs.state import carried
 from ...schemas.values.encoding import encode
 from ..background import in_hand
 from ..jobs.context import Job, Message
 from .signatures import Parameters
-from .unfinished import check_parts, finish, finish_tasks
+from .unfinished import cancel_tasks, check_parts, finish, finish_tasks
 
 Call = Callable[..., Awaitable[Any]]
 
@@ -50,8 +50,8 @@ async def call_receiver(handler: Call, message: Message) -> Any:
             result = check_parts(await finish(result))
         if message._tasks or message._envelope.sources:
             await _conclude(message)
-    except BaseException:
-        message._succeeded = False
+    except BaseException as error:
+        await _conclude_raised([message], error)
         raise
     message._succeeded = True
     return result
@@ -70,9 +70,8 @@ async def call_batch_receiver(handler: Call, messages: list[Message]) -> list[An
         for message in messages:
             if message._tasks or message._envelope.sources:
                 await _conclude(message)
-    except BaseException:
-        for message in messages:
-            message._succeeded = False
+    except BaseException as error:
+        await _conclude_raised(messages, error)
         raise
     for message, result in zip(messages, results, strict=True):
         message._succeeded = result is None or not isinstance(result, BaseException)
@@ -95,3 +94,16 @@ async def _conclude(message: Message) -> None:
         await finish_tasks(message._tasks)
     if sources := message._envelope.sources:
         await sources.conclude()
+
+
+async def _conclude_raised(messages: list[Message], error: BaseException) -> None:
+    """Their keys may now go on, so no task that holds one of them may run on. A skip waits, as a return does."""
+    for message in messages:
+        message._succeeded = False
+    try:
+        for message in messages:
+            if message._tasks and isinstance(error, Skip):
+                await finish_tasks(message._tasks)
+    finally:
+        for message in messages:
+            cancel_tasks(message._tasks or ())

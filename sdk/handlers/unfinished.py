@@ -36,13 +36,18 @@ async def finish_tasks(tasks: Tasks) -> None:
             endings = [asyncio.wrap_future(work.ended) if isinstance(work, ThreadWork) else work for work in running]
             await asyncio.wait(endings, timeout=left)
         except BaseException:
-            for work in running:
-                if not isinstance(work, ThreadWork):
-                    work.cancel()
+            cancel_tasks(running)
             raise
     for error in [unseen_error(work) for work in list(tasks)]:
         if error is not None and not isinstance(error, Skip):
             raise error
+
+
+def cancel_tasks(tasks: Iterable[Work]) -> None:
+    """Threads are left to the worker, which holds their key until they end."""
+    for work in list(tasks):
+        if not isinstance(work, ThreadWork) and _is_running(work):
+            work.cancel()
 
 
 def _is_running(work: Work) -> bool:
