@@ -2,24 +2,20 @@
 
 from ...schemas.pipelines.models import PipelineSpec
 from .locked_pipeline import LockedPipeline
+from .passed_steps import PASSES, UNDONE, not_passed
 from .task_outcomes import move_waiting
 
-# A retry or a late write may have sent a task back over steps that it had passed, so then its position counts.
-# If its step was gone, it has no position.
-_BY_TARGET = """
+# If its step was gone, a task has no position, and so any of its passes counts.
+_BY_TARGET = f"""
     select target, status, array_agg(number order by number) from anabranch.tasks as task, lateral (
         select target from unnest($4::text[]) with ordinality as earlier (target, rank) where not exists (
-            select from anabranch.task_history as passed
-            where (pipeline, number, step, event) = ($1, task.number, target, 'done') and not ($5 and exists (
-                select from anabranch.task_history
-                where (pipeline, number) = ($1, task.number) and event in ('retried', 'failed') and entry > passed.entry
-            ))
+            {PASSES} and not ($5 and {UNDONE})
         ) order by rank limit 1
     ) as missed
     where (pipeline, step) = ($1, $2) and status in ('waiting', 'error', 'skipped') and number <> all($3) group by 1, 2
 """
 _MOVE_ENDED = "update anabranch.tasks set step = $3 where pipeline = $1 and number = any($2)"
-_OWE = "update anabranch.batch_leases set owed = $3, passed = $4 where (pipeline, lease) = ($1, $2)"
+_OWE = "update anabranch.batch_leases set owed = $3 where (pipeline, lease) = ($1, $2)"
 # No later task of its key may pass it at the steps that it will go back to.
 _ALONE = """
     update anabranch.tasks set alone = true, shared = true where pipeline = $1 and number = any($2) and key is not null
@@ -29,12 +25,11 @@ _ALONE = """
 async def mark_running(locked: LockedPipeline, old: PipelineSpec) -> None:
     """A running task goes back when its batch lets go of it."""
     for number, lease in locked.leases.items():
-        owed, passed = lease["owed"], lease["passed"]
-        if owed is None:
-            owed, passed = [lease["step"]], list(old.ranks)[: old.ranks.get(lease["step"], 0)]
+        owed = lease["owed"] or [lease["step"]]
         if position := old.first_of(owed):
-            owed = [*owed, *(step for step in _from(old, position) if step not in (*owed, *passed))]
-        await locked.connection.execute(_OWE, locked.id, number, owed, passed)
+            by_task = await not_passed(locked, lease, _from(old, position))
+            owed = sorted(set(owed).union(*by_task.values()))
+        await locked.connection.execute(_OWE, locked.id, number, owed)
     await locked.connection.execute(_ALONE, locked.id, list(locked.running))
 
 

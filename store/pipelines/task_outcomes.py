@@ -6,9 +6,9 @@ from typing import Any, Literal, NamedTuple
 
 from ...schemas.pipelines.models import StepSpec
 from ...schemas.values.encoding import SECOND
-from ..database import Row
 from ..sql import array_text
 from .locked_pipeline import BY_NUMBER, IN_LINE, LockedPipeline
+from .passed_steps import not_passed
 
 ATTEMPTS_PER_LEASE = 8
 """At one task. A lease is given so many numbers, since each attempt needs an entry in the history."""
@@ -109,8 +109,9 @@ async def save(locked: LockedPipeline, reports: Sequence[BatchProgress]) -> None
     for report in reports:
         lease = locked.leases[report.lease]
         left = dict.fromkeys(lease["numbers"])
-        errors |= _sort_outcomes(locked, lease, report, left, entry, moves)
-        back = moves[lease["step"], _TaskMove(_resume_at(locked, lease))]
+        step, back = lease["step"], list[int]()
+        owed = await not_passed(locked, lease, lease["owed"]) if lease["owed"] else {}
+        errors |= _sort_outcomes(locked, step, owed, report, left, entry, moves)
         if report.kept and not report.over:
             stay = [number for number in report.kept.numbers if number in left]
             back += [number for number in left if number not in stay]
@@ -122,6 +123,8 @@ async def save(locked: LockedPipeline, reports: Sequence[BatchProgress]) -> None
         else:
             back += left
             del locked.leases[report.lease]
+        for number in back:
+            moves[step, _TaskMove(_resume_at(locked, step, owed.get(number, ())))].append(number)
     if ended := [report.lease for report in reports if report.lease not in locked.leases]:
         query = "delete from anabranch.batch_leases where pipeline = $1 and lease = any($2)"
         await locked.connection.execute(query, locked.id, ended)
@@ -137,10 +140,9 @@ async def move_waiting(locked: LockedPipeline, step: str, target: str, numbers: 
     await _move(locked, step, _TaskMove(target, errors=0), numbers)
 
 
-def _resume_at(locked: LockedPipeline, lease: Row) -> str:
+def _resume_at(locked: LockedPipeline, step: str, owed: Sequence[str]) -> str:
     """Where a task goes on that has not passed its batch's step."""
-    step = lease["step"]
-    return (step in locked.spec.ranks and locked.spec.first_of(lease["owed"] or ())) or step
+    return (step in locked.spec.ranks and locked.spec.first_of([step, *owed])) or step
 
 
 async def _move(locked: LockedPipeline, step: str, move: _TaskMove, numbers: list[int]) -> None:
@@ -167,22 +169,28 @@ async def _move(locked: LockedPipeline, step: str, move: _TaskMove, numbers: lis
 
 def _sort_outcomes(
     locked: LockedPipeline,
-    lease: Row,
+    step: str,
+    owed: dict[int, list[str]],
     report: BatchProgress,
     left: dict[int, None],
     entry: int,
     moves: defaultdict[tuple[str, _TaskMove], list[int]],
 ) -> dict[int, int]:
     """Takes each task that has ended out of `left`, and puts it under its move. Returns the errors of those retried."""
-    spec, step, errors = locked.spec, lease["step"], dict[int, int]()
+    spec, errors = locked.spec, dict[int, int]()
     rank, following = spec.ranks.get(step), report.following
     limits = StepSpec(name=step) if rank is None else spec.steps[rank]
     if rank is not None:
         following = spec.steps[rank + 1].name if rank + 1 < len(spec.steps) else None
-    if lease["owed"] and (following is None or following in spec.ranks):
-        following = spec.first_of([following, *(each for each in lease["owed"] if each != step)]) or following
-    again = _resume_at(locked, lease)
-    done = moves[step, _TaskMove(following, errors=0, input=entry) if following else _TaskMove(step, "done", False)]
+
+    def passing(missed: Sequence[str]) -> list[int]:
+        """The tasks that go where one goes that passes the step, and has yet to pass those."""
+        target = following
+        if following is None or following in spec.ranks:
+            target = spec.first_of([following, *(each for each in missed if each != step)])
+        return moves[step, _TaskMove(target, errors=0, input=entry) if target else _TaskMove(step, "done", False)]
+
+    done = passing(())
     for number, attempt, status, _, _, _, _ in report.ended:
         if number not in left:  # It was saved before, by a commit whose answer was lost.
             continue
@@ -191,8 +199,10 @@ def _sort_outcomes(
             continue
         del left[number]
         if status == "done":
-            done.append(number)
-        elif status == "skipped":
+            (passing(owed[number]) if owed else done).append(number)
+            continue
+        again = _resume_at(locked, step, owed.get(number, ()))
+        if status == "skipped":
             moves[step, _TaskMove(step, status, False)].append(number)
         elif status == "failed" and attempt < limits.max_errors:
             moves[step, _TaskMove(again, errors=attempt, due=locked.due(limits.backoff, attempt))].append(number)
