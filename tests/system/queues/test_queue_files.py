@@ -1,10 +1,14 @@
 """Loading resources from files, exporting them, and the other commands of `anabranch queues`."""
 
+import contextlib
 import csv
 import io
 import json
+import os
 
+from support.forking import Fork
 from support.queues import counts, new_queue
+from support.system import until
 
 
 async def test_add_reports_each_row_and_a_refused_file_adds_nothing(system, client, tmp_path):
@@ -78,3 +82,29 @@ async def test_a_file_without_references_has_a_preview(system, client, tmp_path)
     (file := tmp_path / "invoices.csv").write_text("payee,amount\nAnna,10\nBen,25\n")
     _, output, errors = await system.command("queues", "add", await new_queue(client), str(file), "--dry-run")
     assert "Would add 2; 0 had" in output, errors
+
+
+async def test_add_shows_a_terminal_a_progress_bar_and_a_summary_and_the_rows_on_request(system, client, tmp_path):
+    queue, file, output = await new_queue(client), tmp_path / "invoices.csv", tmp_path / "output"
+    file.write_text("reference\n" + "".join(f"A-{n}\n" for n in range(1500)))
+    screen, terminal = os.openpty()
+    process = Fork(["queues", "add", queue, file], system.variables | {"TERM": "xterm"}, output, os.ttyname(terminal))
+    os.set_blocking(screen, False)
+    shown = bytearray()
+
+    def has_ended():
+        status = process.poll()
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                shown.extend(os.read(screen, 65536))
+        return status is not None
+
+    try:
+        await until(has_ended)
+    finally:
+        os.close(screen)
+        os.close(terminal)
+    assert (process.returncode, b"Adding" in shown, b"100%" in shown) == (0, True, True)
+    assert output.read_text() == "Added 1,500; 0 had a reference that the queue already has.\n"
+    _, rows, summary = await system.command("queues", "add", queue, str(file), "--rows")
+    assert (rows.count("duplicate"), summary) == (1500, "Added 0; 1,500 had a reference that the queue already has.\n")
