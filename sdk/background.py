@@ -30,7 +30,7 @@ class ThreadWork:
     def __init__(self, name: str) -> None:
         self.name, self.running = name, Interruptible()
         self._is_owned, self.started_by = False, threading.get_ident()
-        self._of_call = _threads_of_call()
+        self._of_call = _work_of_call()
         """It is among these from `belong_to` until its end. A callback would keep its result alive in a cycle."""
         self.ended = Future[None]()
         self.unseen: BaseException | None = None
@@ -74,25 +74,28 @@ class Handle:
 
 
 in_hand: ContextVar[Any] = ContextVar("in_hand", default=())
-"""The message of the running call, or the list of its batch. Work that is given a message's `data` is its work."""
+"""The running call's message, list of messages or step input. Work that is given the `data` of one is its work."""
 
 
-_threads_of_call: Callable[[], set[ThreadWork] | None] = lambda: None  # noqa: E731
+_work_of_call: Callable[[], Tasks | None] = lambda: None  # noqa: E731
 
 
-def watch_tasks(threads_of_call: Callable[[], set[ThreadWork] | None] | None = None) -> None:
+def watch_tasks(work_of_call: Callable[[], Tasks | None] | None = None) -> None:
     """From now on, each task of the running loop and each thread that is started with a handle is noted in it.
 
-    Those threads and every call in a pool are also noted in what `threads_of_call` gives.
+    Those threads, every call in a pool and every task are also noted in what `work_of_call` gives.
     """
-    global _threads_of_call
-    _threads_of_call = threads_of_call or _threads_of_call
+    global _work_of_call
+    _work_of_call = work_of_call or _work_of_call
 
     def create(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
         task: asyncio.Task[Any] = asyncio.Task(coroutine, loop=loop, **options)
         for tasks in _owners([coroutine]):
             tasks.add(task)
             task.add_done_callback(partial(_forget, tasks))
+        if (of_call := _work_of_call()) is not None:
+            of_call.add(task)
+            task.add_done_callback(of_call.discard)
         return task
 
     asyncio.get_running_loop().set_task_factory(create)
@@ -106,6 +109,14 @@ def unseen_error(work: Work) -> BaseException | None:
         is_seen = made is not None and made.done() and not made.cancelled() and not _failed_unseen(made)
         return None if is_seen else work.unseen
     return work.exception() if _failed_unseen(work) else None
+
+
+def was_left_by_gather(task: asyncio.Task[Any]) -> bool:
+    """A `gather` ends at its first failure, and leaves its other tasks running."""
+    callbacks = [each for each, _ in getattr(task, "_callbacks", None) or ()]
+    gathers = [each for each in callbacks if getattr(each, "__qualname__", "").startswith("gather.")]
+    bound = [value for each in gathers for value in _bound_to(each) if type(value).__name__ == "_GatheringFuture"]
+    return bool(bound) and all(each.done() for each in bound)
 
 
 def _failed_unseen(task: asyncio.Future[Any]) -> bool:
@@ -136,7 +147,7 @@ def _watch_threads() -> None:
     @wraps(submit)
     def submit_watched(pool: ThreadPoolExecutor, call: Any, /, *arguments: Any, **options: Any) -> Future[Any]:
         owners = _owners([call, *arguments, *options.values()])
-        if not owners and _threads_of_call() is None:
+        if not owners and _work_of_call() is None:
             return submit(pool, call, *arguments, **options)
         work, bound = ThreadWork(getattr(call, "__qualname__", "a pool's call")), partial(call, *arguments, **options)
         # A subclass may run its calls in another interpreter.

@@ -28,9 +28,9 @@ from ..schemas.values.exact import encode_exactly
 from ..schemas.values.matching import exclusion
 from .app import App, started
 from .background import watch_tasks
-from .handlers.calling import call_batch_receiver, call_flow, call_receiver, state_left
+from .handlers.calling import StepInput, call_batch_receiver, call_flow, call_receiver, finish_step, state_left
 from .handlers.signatures import Handler, is_async
-from .handlers.unfinished import finish, watch_dropped_coroutines
+from .handlers.unfinished import watch_dropped_coroutines
 from .jobs.context import Job, Message
 from .jobs.source import Sources
 from .pipelines.definition import Task
@@ -133,8 +133,11 @@ def run_task(app: App, name: str, params: Any, *, key: str | None = None) -> dic
         steps = _named("pipeline", app.pipelines, name).steps
         results, value = dict[str, Any](), encode_exactly(params)
         for step_name, step in steps.items():
-            call = step.call(partial(_call, step.handler), step.parse(value), {}, True, Task("test", key, 1))
-            value = encode_exactly(await finish(await asyncio.Task(call)))  # A task has its own context variables.
+            given = StepInput(step.parse(value))
+            call = step.call(partial(_call, step.handler), given.data, {}, True, Task("test", key, 1))
+            value = encode_exactly(
+                await asyncio.Task(finish_step(given, call))
+            )  # A task has its own context variables.
             results[step_name] = from_json(value)
         return results
 

@@ -3,16 +3,17 @@
 # pyright: reportPrivateUsage=false
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from types import CoroutineType
 from typing import Any, cast
 
 from ...schemas.errors import InvalidError, PermanentError, Skip
 from ...schemas.jobs.state import carried
-from ...schemas.values.encoding import encode
-from ..background import in_hand
+from ...schemas.values.encoding import encode, members
+from ..background import Handle, Tasks, in_hand
 from ..jobs.context import Job, Message
 from .signatures import Parameters
-from .unfinished import cancel_tasks, check_parts, finish, finish_tasks
+from .unfinished import cancel_tasks, check_parts, finish, finish_tasks, is_unfinished
 
 Call = Callable[..., Awaitable[Any]]
 
@@ -78,6 +79,44 @@ async def call_batch_receiver(handler: Call, messages: list[Message]) -> list[An
     return results
 
 
+class StepInput(Handle):
+    """Work that is given a step's `params` is the step's work."""
+
+    __slots__ = "_tasks", "data"
+
+    def __init__(self, params: Any) -> None:
+        self.data = params
+        self._tasks: Tasks | None = None
+        in_hand.set(self)
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._tasks)
+
+    def disown(self, task: asyncio.Task[Any] | None) -> None:
+        """For the task that sees a plain handler's work to its end, and must not wait for itself."""
+        self._own_tasks().difference_update([task])
+
+    def _own_tasks(self) -> Tasks:
+        if self._tasks is None:
+            self._tasks = set()
+        return self._tasks
+
+
+async def finish_step(given: StepInput, returned: Any) -> Any:
+    """A step's real result, as `call_receiver` gives a receiver's. `returned` may be the handler's coroutine."""
+    try:
+        result: Any = await cast(Any, returned) if type(returned) is CoroutineType else returned
+        if is_unfinished(result):
+            result = await finish(result)
+        if given._tasks:
+            await finish_tasks(given._tasks)
+    except BaseException as error:
+        await _stop_tasks([given], error)
+        raise
+    return result
+
+
 async def _finish_one(result: Any) -> Any:
     if isinstance(result, BaseException):
         return result
@@ -97,13 +136,17 @@ async def _conclude(message: Message) -> None:
 
 
 async def _conclude_raised(messages: list[Message], error: BaseException) -> None:
-    """Their keys may now go on, so no task that holds one of them may run on. A skip waits, as a return does."""
     for message in messages:
         message._succeeded = False
+    await _stop_tasks(messages, error)
+
+
+async def _stop_tasks(handles: Sequence[Message | StepInput], error: BaseException) -> None:
+    """Their keys may now go on, so no task that holds one of them may run on. A skip waits, as a return does."""
     try:
-        for message in messages:
-            if message._tasks and isinstance(error, Skip):
-                await finish_tasks(message._tasks)
+        for handle in handles:
+            if handle._tasks and all(isinstance(each, Skip) for each in members(error)):
+                await finish_tasks(handle._tasks)
     finally:
-        for message in messages:
-            cancel_tasks(message._tasks or ())
+        for handle in handles:
+            cancel_tasks(handle._tasks or ())

@@ -57,8 +57,11 @@ def _is_running(work: Work) -> bool:
 def _still_running(work: Work) -> str:
     if isinstance(work, ThreadWork):
         return f"the handler returned while its thread `{work.name}` was still running: wait for the thread"
-    name = getattr(work.get_coro(), "__qualname__", "?")
-    return f"the handler returned while its task `{name}` was still running: await the task"
+    return f"the handler returned while its task `{name_of(work)}` was still running: await the task"
+
+
+def name_of(task: asyncio.Task[Any]) -> str:
+    return getattr(task.get_coro(), "__qualname__", "?")
 
 
 def is_unfinished(result: Any) -> bool:

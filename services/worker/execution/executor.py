@@ -290,7 +290,7 @@ class Executor(Generic[Item]):
                 if self._batch_size is None:
                     self._succeed(tasks[0], result, started, ended)
                 else:
-                    self._end_batch(slot, tasks, result, ended, left_running(capture))
+                    self._end_batch(slot, tasks, result, ended, capture)
             if slot.interruption is not None or slot.runner.cancelling():
                 return  # A cancellation that is still on its way must not reach the next call.
             if self._waking and ended > self._slice_end:  # Handlers that never wait must not starve the loop.
@@ -324,7 +324,7 @@ class Executor(Generic[Item]):
         self._scheduler.release(task)
 
     def _end_batch(
-        self, slot: _Slot[Item], tasks: list[Item], results: list[Any], ended: int, thread: LeftThread | None
+        self, slot: _Slot[Item], tasks: list[Item], results: list[Any], ended: int, capture: log_capture.Capture
     ) -> None:
         next_steps: dict[Item, Callable[[], None]] = {}
         for task, result in zip(tasks, results, strict=True):
@@ -333,7 +333,7 @@ class Executor(Generic[Item]):
             else:
                 self._succeed(task, result, slot.started, ended)
         if next_steps:
-            self._go_on(slot, next_steps, thread, "some of its messages failed", self._aborted)
+            self._go_on(slot, next_steps, left_running(capture), "some of its messages failed", self._aborted)
 
     def _fail_all(
         self, slot: _Slot[Item], tasks: list[Item], error: BaseException, ended: int, thread: LeftThread | None
@@ -354,12 +354,12 @@ class Executor(Generic[Item]):
         why: str,
         aborted: Callable[[Item], bool] | None,
     ) -> None:
-        """Takes the failed tasks' next steps, once no thread of their call runs on."""
+        """Takes the failed tasks' next steps, once nothing of their call runs on."""
         if thread is None:
             for step in next_steps.values():
                 step()
             return
-        self._count_leftover(thread, why)
+        thread.if_hung(partial(self._count_leftover, thread, why))
         hang = Hang(thread, next_steps, self._seconds_left(slot), aborted, self._wake_slots, self._freed)
         self._hangs[hang.over] = hang
         hang.over.add_done_callback(self._hangs.pop)

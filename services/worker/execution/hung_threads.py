@@ -8,6 +8,7 @@ from typing import Generic
 
 from ....sdk.background import ThreadWork
 from .key_scheduler import Item
+from .left_tasks import LeftTasks
 from .log_capture import Capture
 from .thread_pool import LeftThread
 
@@ -127,10 +128,16 @@ class Hang(Generic[Item]):
 
 
 def left_running(capture: Capture, own: LeftThread | None = None, *, cancelled: bool = False) -> LeftThread | None:
-    """What of a call runs on in threads, if anything. `own` is the thread of a plain handler that was given up."""
-    if own is None and not capture.threads:
+    """What of a call runs on, if anything. `own` is the thread of a plain handler that was given up."""
+    if own is None and not capture.work:
         return None
-    at_its_end, loop_thread = set(capture.threads or ()), threading.get_ident()
+
+    def threads() -> list[ThreadWork]:
+        return [each for each in list(capture.work or ()) if isinstance(each, ThreadWork)]
+
+    at_its_end, loop_thread = set(threads()), threading.get_ident()
+    running = [each for each in list(capture.work or ()) if not isinstance(each, ThreadWork) and not each.done()]
+    tasks = LeftTasks(running, lambda: at_its_end.update(threads())) if running else None
 
     def holds_key(work: ThreadWork) -> bool:
         """A cancelled call may have been about to wait for any of its threads, or for what those start.
@@ -141,11 +148,13 @@ def left_running(capture: Capture, own: LeftThread | None = None, *, cancelled: 
         return own is not None or (is_of_call and (cancelled or work.was_to_be_waited_for))
 
     def started() -> list[ThreadWork]:
-        return [each for each in list(capture.threads or ()) if holds_key(each) and not each.ended.done()]
+        return [each for each in threads() if holds_key(each) and not each.ended.done()]
 
     def interrupt() -> None:
         if own:
             own.interrupt()
+        if tasks:
+            tasks.give_up()
         for each in started():
             if own or each.was_to_be_waited_for:  # Another may be that of a task which serves all calls.
                 each.running.interrupt()
@@ -153,11 +162,13 @@ def left_running(capture: Capture, own: LeftThread | None = None, *, cancelled: 
     def look(_: object = None) -> None:
         if own and not own.done():
             own.add_done_callback(look)
+        elif tasks and not tasks.ended.done():
+            tasks.ended.add_done_callback(look)
         elif running := started():
             asyncio.wrap_future(running[0].ended).add_done_callback(look)
         else:
             left.set_result(None)
 
-    left = LeftThread(interrupt)
+    left = LeftThread(interrupt, tasks.seconds if tasks and not (own or started()) else 0)
     look()
     return None if left.done() else left

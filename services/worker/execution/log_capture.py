@@ -11,7 +11,7 @@ from typing import Any, TextIO
 from ....schemas.limits import ERROR_CHARACTERS, LOG_LINES
 from ....schemas.values.encoding import clip, format_error
 from ....schemas.values.masking import hide_secrets
-from ....sdk.background import ThreadWork, watch_tasks
+from ....sdk.background import Tasks, watch_tasks
 from ....sdk.handlers.unfinished import watch_dropped_coroutines
 
 Keep = Callable[[Any, int, str, str], None]
@@ -21,14 +21,14 @@ Keep = Callable[[Any, int, str, str], None]
 class Capture:
     """The lines of one attempt. Threads and asyncio tasks that the handler starts with its context share it."""
 
-    __slots__ = "_keep", "_lines", "_unfinished", "mistake", "subject", "threads"
+    __slots__ = "_keep", "_lines", "_unfinished", "mistake", "subject", "work"
 
     def __init__(self, keep: Keep, subject: Any) -> None:
         self._keep, self.subject, self._lines, self._unfinished = keep, subject, 0, ""
         self.mistake: str | None = None
         """It called an async function without `await`, so the attempt has not succeeded."""
-        self.threads: set[ThreadWork] | None = None
-        """Those that it has started and that have not ended."""
+        self.work: Tasks | None = None
+        """The tasks and threads that it has started and that have not ended."""
 
     def line(self, level: str, text: str) -> None:
         number, subject = self._lines, self.subject
@@ -84,16 +84,16 @@ def install() -> None:
     logging.Logger.callHandlers = tap
     sys.stdout, sys.stderr = _StreamTap(sys.stdout), _StreamTap(sys.stderr)
     os.register_at_fork(after_in_child=lambda: current.set(None))
-    watch_tasks(threads_of_call)
+    watch_tasks(work_of_call)
     watch_dropped_coroutines(_note_mistake)
 
 
-def threads_of_call() -> set[ThreadWork] | None:
+def work_of_call() -> Tasks | None:
     if (capture := current.get()) is None:
         return None
-    if capture.threads is None:
-        capture.threads = set()
-    return capture.threads
+    if capture.work is None:
+        capture.work = set()
+    return capture.work
 
 
 def record_text(record: logging.LogRecord) -> str:

@@ -26,11 +26,18 @@ class Stopped(Exception):
 
 
 class LeftThread(asyncio.Future[None]):
-    """What runs on in threads after a call has ended or was given up. It is done when that has returned."""
+    """What runs on after a call has ended or was given up. It is done when that has returned."""
 
-    def __init__(self, interrupt: Callable[[], None]) -> None:
+    def __init__(self, interrupt: Callable[[], None], grace: float = 0) -> None:
         super().__init__()
-        self.interrupt = interrupt
+        self.interrupt, self._grace = interrupt, grace
+
+    def if_hung(self, then: Callable[[], None]) -> None:
+        """For the seconds of its `grace` it may be waiting for asyncio tasks alone, which use up no thread."""
+        if self._grace:
+            self.get_loop().call_later(self._grace, lambda: self.done() or then())
+        else:
+            then()
 
 
 class Abandoned(asyncio.CancelledError):

@@ -6,7 +6,7 @@ import inspect
 import logging
 import threading
 from collections import deque
-from collections.abc import Coroutine, Iterator
+from collections.abc import Awaitable, Coroutine, Iterator
 from time import monotonic_ns
 from typing import Any, Literal
 
@@ -14,8 +14,9 @@ from ....schemas.errors import PermanentError
 from ....schemas.pipelines.models import check_params_size
 from ....schemas.values.encoding import encode, format_validation_error, text_of
 from ....schemas.values.exact import encode_exactly
+from ....sdk.handlers.calling import StepInput, finish_step
 from ....sdk.handlers.signatures import is_async
-from ....sdk.handlers.unfinished import finish, is_unfinished
+from ....sdk.handlers.unfinished import is_unfinished
 from ....sdk.interrupting import Interruptible
 from ....sdk.pipelines.definition import StepDefinition, Task
 from ....store.pipelines.batch_leases import GRACE_SECONDS, Claimed, hold_seconds
@@ -49,7 +50,7 @@ class Batch:
         self.cut_short: tuple[ClaimedTask, asyncio.Task[bool]] | None = None
         """A task with a key whose handler was cancelled, and the wait for its threads."""
         self._left: LeftThread | None = None
-        """What the handler of a task with a key has left running in threads."""
+        """What the handler of a task with a key has left running."""
         self.ended: deque[TaskOutcome] = deque()
         """Outcomes that are not saved yet. The handler's thread adds to it."""
         self.to_save = deque[TaskOutcome]() if claimed.step.channel else self.ended
@@ -193,31 +194,34 @@ class Batch:
                 try:
                     result = await isolated(self._call_async, task)
                     if self.stopped:  # It has swallowed its cancellation.
-                        await self._wait_for_threads(task)
+                        await self._wait_for_left_work(task)
                     self._end(task, result, None)
                 except BaseException as error:
                     if is_teardown(error, runner):
                         raise
-                    await self._wait_for_threads(task)
+                    await self._wait_for_left_work(task)
                     self._end(task, None, error)
         finally:
             for closing in self._close_cache():
                 await _logging_failure(closing)
 
-    async def _wait_for_threads(self, task: ClaimedTask) -> None:
-        """The task's next attempt, and so its key's next task, must not run beside those."""
+    async def _wait_for_left_work(self, task: ClaimedTask) -> None:
+        """The task's next attempt, and so its key's next task, must not run beside its threads and asyncio tasks."""
         if task.key is None or not (left := left_running(self._captured, cancelled=self.stopped)):
             return
-        log.warning("task %s waits for a thread that its handler has left running", task.id)
+
+        def count() -> None:
+            log.warning("task %s waits for a thread that its handler has left running", task.id)
+            _leftovers.add(left)
+
         self._left = left
-        _leftovers.add(left)
+        left.if_hung(count)
         if self.cut_short:
             left.interrupt()
         await asyncio.shield(left)
 
-    async def _call_async(self, task: ClaimedTask) -> Any:
-        result = await self._call(task)
-        return await finish(result) if is_unfinished(result) else result
+    def _call_async(self, task: ClaimedTask) -> Awaitable[Any]:
+        return finish_step(*self._call(task))
 
     async def _run_in_thread(self) -> None:
         loop = asyncio.get_running_loop()
@@ -226,20 +230,27 @@ class Batch:
         def wait(coroutine: Coroutine[Any, Any, Any]) -> Any:
             return asyncio.run_coroutine_threadsafe(coroutine, loop).result()
 
-        async def finish_here(result: Any) -> Any:
+        async def finish_here(given: StepInput, result: Any) -> Any:
             self._on_loop = asyncio.current_task()
+            given.disown(self._on_loop)
             if self.stopped:
                 raise asyncio.CancelledError
-            return await finish(result)
+            return await finish_step(given, result)
 
         def work() -> None:
             try:
                 for task in self._runnable():
                     try:
-                        result = self._in_thread.run(contextvars.copy_context().run, self._call, task)
+                        context = contextvars.copy_context()
+                        given, result = self._in_thread.run(context.run, self._call, task)
                         # An async function behind a plain decorator has done nothing yet.
-                        self._end(task, wait(finish_here(result)) if is_unfinished(result) else result, None)
+                        if given.has_work or is_unfinished(result):
+                            result = context.run(wait, finish_here(given, result))
+                        self._end(task, result, None)
                     except BaseException as error:
+                        if self._captured.work:
+                            # In no call's context, or it would wait for itself.
+                            contextvars.Context().run(wait, self._wait_for_left_work(task))
                         self._end(task, None, error)
                 for closing in self._close_cache():
                     wait(_logging_failure(closing))
@@ -268,15 +279,16 @@ class Batch:
                 yield task
                 self.ran += 1
 
-    def _call(self, task: ClaimedTask) -> Any:
+    def _call(self, task: ClaimedTask) -> tuple[StepInput, Any]:
         step, is_last = self._step, task is self._tasks[-1]
         try:
             params = step.parse(task.params)
         except ValueError as error:
             raise PermanentError(f"invalid params: {format_validation_error(error)}") from None
+        given = StepInput(params)
         if step.arguments == [0, 1, 2] and not step.keywords:
-            return step.handler(params, self._cache, is_last)
-        return step.call(step.handler, params, self._cache, is_last, Task(task.id, task.key, task.errors + 1))
+            return given, step.handler(params, self._cache, is_last)
+        return given, step.call(step.handler, params, self._cache, is_last, Task(task.id, task.key, task.errors + 1))
 
     def _end(self, task: ClaimedTask, result: Any, error: BaseException | None) -> None:
         self._captured.close()

@@ -62,7 +62,7 @@ class Overrun:
         return self.write_async(params, task)
 
     async def runner(self, handler, max_run_time=0.5, **options):
-        watch_tasks(log_capture.threads_of_call)
+        watch_tasks(log_capture.work_of_call)
         pipeline, self.publisher = App().pipeline("p"), Publisher(self.database)
         pipeline.step(threads=1, max_run_time=max_run_time, backoff=0, **options)(handler)
         await pipelines.declare(self.database, "p", pipeline.spec)
@@ -128,7 +128,7 @@ async def test_a_handler_is_cancelled_when_its_lease_runs_out_unrenewed(overrun,
     batch._expires = 0
     batch._watch_lease()
     if handler == "write_in_a_thread":
-        await until(lambda: all(each.running._raising for each in batch._captured.threads))
+        await until(lambda: all(each.running._raising for each in batch._captured.work))
     overrun.go_on.set()
     await until(lambda: batch.over and overrun.cancelled)
     assert (overrun.cancelled, overrun.written, batch.take_outcomes()) == (["first"], [], [])

@@ -14,6 +14,7 @@ from support.system import until
 from anabranch.schemas.registry.models import ReceiverSpec
 from anabranch.sdk import PermanentError
 from anabranch.sdk.background import Handle, watch_tasks
+from anabranch.sdk.handlers import unfinished
 from anabranch.services.worker.execution import executor, hung_threads, log_capture, thread_pool
 from anabranch.services.worker.execution.hung_threads import FreedKeys
 from anabranch.services.worker.execution.thread_pool import SPARE_THREADS, Abandoned, awaitable
@@ -158,7 +159,7 @@ async def test_a_thread_that_ends_when_it_is_cancelled_undoes_nothing(release, m
 @pytest.mark.parametrize("freed", [False, True])
 @pytest.mark.parametrize("how", ["timeout", "wait_for", "plain", "plain and late"])
 async def test_a_thread_that_a_failed_call_was_waiting_for_holds_its_key_and_is_cancelled(release, how, freed):
-    watch_tasks(log_capture.threads_of_call)
+    watch_tasks(log_capture.work_of_call)
     written, pool, begun = [], ThreadPoolExecutor(2), threading.Event()
 
     def write(number):
@@ -194,7 +195,7 @@ async def test_a_thread_that_a_failed_call_was_waiting_for_holds_its_key_and_is_
 
 
 async def test_a_pool_call_that_a_cancelled_calls_thread_starts_later_holds_its_key(release):
-    watch_tasks(log_capture.threads_of_call)
+    watch_tasks(log_capture.work_of_call)
     written, prepared, pool, is_given_up = [], [], ThreadPoolExecutor(2), threading.Event()
 
     def write(number):
@@ -222,7 +223,7 @@ async def test_a_pool_call_that_a_cancelled_calls_thread_starts_later_holds_its_
 
 
 async def test_a_task_that_a_cancelled_call_happened_to_start_keeps_its_own_threads(release):
-    watch_tasks(log_capture.threads_of_call)
+    watch_tasks(log_capture.work_of_call)
     shared, begun = [], threading.Event()
 
     async def handler(_):
@@ -237,8 +238,9 @@ async def test_a_task_that_a_cancelled_call_happened_to_start_keeps_its_own_thre
     assert await shared[0] == "written"
 
 
-async def test_a_thread_that_a_shared_task_starts_later_for_another_message_holds_no_key(release):
-    watch_tasks(log_capture.threads_of_call)
+async def test_a_thread_that_a_shared_task_starts_later_for_another_message_holds_no_key(release, monkeypatch):
+    monkeypatch.setattr(unfinished, "GRACE_SECONDS", 0.5)
+    watch_tasks(log_capture.work_of_call)
     shared, messages, begun, own_returns = [], asyncio.Queue(), threading.Event(), threading.Event()
 
     class Another(Handle):
@@ -266,7 +268,7 @@ async def test_a_thread_that_a_shared_task_starts_later_for_another_message_hold
 
 
 async def test_the_results_of_a_handlers_threads_are_freed_without_the_collector():
-    watch_tasks(log_capture.threads_of_call)
+    watch_tasks(log_capture.work_of_call)
     alive = weakref.WeakSet()
 
     async def handler(_):
