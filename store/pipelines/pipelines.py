@@ -93,12 +93,19 @@ def previous_steps(steps: Iterable[str]) -> dict[str, str]:
 
 
 def steps_after_dropped(before: Row, after: Row) -> dict[str, str | None]:
-    """For each unconfirmed step that an activation dropped, the next one that is left, if any. The last comes first."""
+    """For each unconfirmed step that an activation dropped, where its tasks go on, if anywhere. The last comes first.
+
+    That is the first old step that they have not passed, or else a new one after all that they have.
+    """
     old, new = (list(spec_of(row["declared"], b"{}").ranks) for row in (before, after))
     onward: dict[str, str | None] = {}
     for step in reversed(before["unconfirmed"]):
         if step not in new:
-            onward[step] = next((each for each in old[old.index(step) :] if each in new), None)
+            passed = old[: old.index(step)]
+            end = max((new.index(each) + 1 for each in passed if each in new), default=0)
+            onward[step] = next((each for each in new if each in old and each not in passed), None) or next(
+                iter(new[end:]), None
+            )
     return onward
 
 

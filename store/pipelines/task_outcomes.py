@@ -203,7 +203,7 @@ def _sort_outcomes(
             continue
         again = _resume_at(locked, step, owed.get(number, ()))
         if status == "skipped":
-            moves[step, _TaskMove(step, status, False)].append(number)
+            moves[step, _TaskMove(again, status, False)].append(number)
         elif status == "failed" and attempt < limits.max_errors:
             moves[step, _TaskMove(again, errors=attempt, due=locked.due(limits.backoff, attempt))].append(number)
         else:

@@ -11,6 +11,7 @@ from anabranch.store.pipelines import batch_leases, pipelines, task_reads, task_
 from anabranch.store.pipelines.batch_leases import Load
 from anabranch.store.pipelines.task_outcomes import BatchProgress, TaskOutcome
 from anabranch.store.registry import rollouts
+from anabranch.store.registry.versions import activate, lock
 
 
 def steps(*names):
@@ -100,6 +101,20 @@ async def test_tasks_are_done_once_their_last_steps_are_dropped(pipeline):
     assert ({status: n for status, n in described.counts.items() if n}, described.missing_steps) == ({"done": 4}, [])
     last = (await pipeline.task()).history[-1]
     assert (last.event, last.step, last.by) == ("step dropped", "pay", PLATFORM.name)
+
+
+@pytest.mark.parametrize(("versions", "ran"), [("acb abc axbc", "cb"), ("az a ax", "z"), ("za a ax", "")])
+async def test_a_task_at_a_dropped_step_goes_on_in_the_order_of_the_confirmed_version(pipeline, versions, ran):
+    first, *later = (steps(*each) for each in versions.split())
+    for spec in first, *later:
+        await pipelines.declare(pipeline.database, "work", spec)
+    await pipeline.add("t")
+    await pipeline.work(later[-1], only="a")
+    async with pipeline.database.transaction() as connection:
+        known = await lock(connection, "pipeline", "work")
+        await activate(connection, known, PLATFORM, 2, "fallback", pipelines.install)
+    await confirm(pipeline)
+    assert (await pipeline.work(first), (await pipeline.task()).status) == (list(ran), "done")
 
 
 async def test_confirming_moves_a_task_whose_key_has_another_running(pipeline):

@@ -209,3 +209,13 @@ async def test_a_reordering_sends_no_task_into_a_step_where_its_key_is_running(b
     assert await bench.claim() == []
     await bench.end("2", outcome)
     assert await bench.drain() == ["1b", "2c", "2b"]
+
+
+async def test_a_task_that_is_skipped_after_a_reordering_is_retried_from_the_step_that_it_owes(bench):
+    await bench.declare("ab")
+    await bench.register("1")
+    await bench.claim()
+    await bench.declare("ba")
+    await bench.end("1", "skipped")
+    await task_actions.act(bench.database, PLATFORM, "p", TaskAction(action="retry", ids=["1"]))
+    assert await bench.drain() == ["1b", "1a"]
