@@ -22,6 +22,8 @@ SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 _CALLABLES = frozenset[type]({CoroutineType, FunctionType, MethodType, partial})
 _MOST_PARTS = 32
 _MOST_WRAPPERS = 4
+_CLIENT_DEPTH = 3
+_NOT_OF_A_CLIENT = type, ModuleType, asyncio.AbstractEventLoop, asyncio.Future
 
 
 class ThreadWork:
@@ -117,6 +119,17 @@ def was_left_by_gather(task: asyncio.Task[Any]) -> bool:
     gathers = [each for each in callbacks if getattr(each, "__qualname__", "").startswith("gather.")]
     bound = [value for each in gathers for value in _bound_to(each) if type(value).__name__ == "_GatheringFuture"]
     return bool(bound) and all(each.done() for each in bound)
+
+
+def tasks_of_clients(values: list[Any]) -> list[asyncio.Task[Any]]:
+    """The tasks that those which can be closed keep in their attributes, or a little deeper."""
+    level = [each for each in values if any(hasattr(type(cast(object, each)), name) for name in ("close", "aclose"))]
+    found: list[asyncio.Task[Any]] = []
+    for _ in range(_CLIENT_DEPTH):
+        parts = {id(part): part for each in level for part in _parts(each, None) if type(part) not in SCALARS}
+        found += [part for part in parts.values() if type(part) is asyncio.Task]
+        level = [part for part in parts.values() if not issubclass(type(cast(object, part)), _NOT_OF_A_CLIENT)]
+    return [task for task in found if not was_left_by_gather(task)]
 
 
 def _failed_unseen(task: asyncio.Future[Any]) -> bool:
@@ -253,18 +266,18 @@ def _bound_to(call: Any) -> list[Any]:
     return [*gc.get_referents(*call.__closure__ or ()), *(call.__defaults__ or ())]
 
 
-def _items(value: Any) -> list[Any]:
+def _items(value: Any, most: int | None = _MOST_PARTS) -> list[Any]:
     """The first of a container's values. They are copied in one step, since another thread may be changing it."""
     kind = type(cast(object, value))
     if issubclass(kind, dict):
-        return list(islice(dict[Any, Any].values(value), _MOST_PARTS))
-    return list(islice(value, _MOST_PARTS)) if kind in (list, tuple, set) else []
+        return list(islice(dict[Any, Any].values(value), most))
+    return list(islice(value, most)) if kind in (list, tuple, set) else []
 
 
-def _parts(value: Any) -> list[Any]:
+def _parts(value: Any, most_attributes: int | None = _MOST_PARTS) -> list[Any]:
     """A container's values or an object's attributes, found without running any of its code."""
     if issubclass(type(value), dict) or type(value) in (list, tuple, set):
         return _items(value)
     with suppress(Exception):
-        return _items(object.__getattribute__(value, "__dict__"))
+        return _items(object.__getattribute__(value, "__dict__"), most_attributes)
     return gc.get_referents(value) if hasattr(type(cast(object, value)), "__slots__") else []

@@ -16,6 +16,7 @@ from ..background import SCALARS, Tasks, ThreadWork, Work, unseen_error
 GRACE_SECONDS = 5.0
 """How long the tasks and threads that a handler left running get to end."""
 
+_AGAIN_SECONDS = 0.25
 _CONTAINERS = frozenset({dict, list, tuple, set})
 _FINISHED = SCALARS | _CONTAINERS
 _LAZY = GeneratorType, AsyncGeneratorType, map, filter
@@ -47,11 +48,12 @@ def cancel_tasks(tasks: Iterable[Work]) -> None:
     """Threads are left to the worker, which holds their key until they end."""
     for work in list(tasks):
         if not isinstance(work, ThreadWork) and _is_running(work):
-            work.cancel()
+            # It may be cleaning up, or only seem cancelled, as on Python 3.11 after a TaskGroup of its own has failed.
+            work.get_loop().call_later(_AGAIN_SECONDS, work.cancel) if work.cancelling() else work.cancel()
 
 
 def _is_running(work: Work) -> bool:
-    return not (work.ended.done() if isinstance(work, ThreadWork) else work.done() or work.cancelling())
+    return not (work.ended.done() if isinstance(work, ThreadWork) else work.done())
 
 
 def _still_running(work: Work) -> str:

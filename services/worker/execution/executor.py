@@ -282,6 +282,7 @@ class Executor(Generic[Item]):
                 slot.tasks, ended = None, now()
                 self._awake_idle += 1
                 capture.close()
+                set_capture(None)  # The tasks that the worker starts next are not the handler's.
                 self._fail_all(slot, tasks, error, ended, thread)
             else:
                 slot.tasks, ended = None, now()
@@ -290,6 +291,7 @@ class Executor(Generic[Item]):
                 if self._batch_size is None:
                     self._succeed(tasks[0], result, started, ended)
                 else:
+                    set_capture(None)
                     self._end_batch(slot, tasks, result, ended, capture)
             if slot.interruption is not None or slot.runner.cancelling():
                 return  # A cancellation that is still on its way must not reach the next call.

@@ -4,7 +4,7 @@ import asyncio
 import threading
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable
-from typing import Generic
+from typing import Any, Generic
 
 from ....sdk.background import ThreadWork
 from .key_scheduler import Item
@@ -135,9 +135,14 @@ def left_running(capture: Capture, own: LeftThread | None = None, *, cancelled: 
     def threads() -> list[ThreadWork]:
         return [each for each in list(capture.work or ()) if isinstance(each, ThreadWork)]
 
+    def running_tasks() -> list[asyncio.Task[Any]]:
+        return [each for each in list(capture.work or ()) if not isinstance(each, ThreadWork) and not each.done()]
+
+    def adopt_abandoned() -> None:
+        at_its_end.update(each for each in threads() if each.awaitable and each.awaitable.cancelled())
+
     at_its_end, loop_thread = set(threads()), threading.get_ident()
-    running = [each for each in list(capture.work or ()) if not isinstance(each, ThreadWork) and not each.done()]
-    tasks = LeftTasks(running, lambda: at_its_end.update(threads())) if running else None
+    tasks = LeftTasks(running_tasks, adopt_abandoned) if running_tasks() else None
 
     def holds_key(work: ThreadWork) -> bool:
         """A cancelled call may have been about to wait for any of its threads, or for what those start.

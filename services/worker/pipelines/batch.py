@@ -14,6 +14,7 @@ from ....schemas.errors import PermanentError
 from ....schemas.pipelines.models import check_params_size
 from ....schemas.values.encoding import encode, format_validation_error, text_of
 from ....schemas.values.exact import encode_exactly
+from ....sdk.background import tasks_of_clients
 from ....sdk.handlers.calling import StepInput, finish_step
 from ....sdk.handlers.signatures import is_async
 from ....sdk.handlers.unfinished import is_unfinished
@@ -45,6 +46,8 @@ class Batch:
         self._in_thread = Interruptible()
         self._on_loop: asyncio.Task[Any] | None = None
         """The task that runs its handler's async code."""
+        self._cancelled: asyncio.Task[None] | None = None
+        """That of its passes, once `run` has cancelled it. `cancelling` may be left set by a handler's TaskGroup."""
         self._thread: LeftThread | None = None
         """That of a plain handler's present pass."""
         self.cut_short: tuple[ClaimedTask, asyncio.Task[bool]] | None = None
@@ -96,7 +99,7 @@ class Batch:
         if task and task.key is not None and not self.cut_short:
             self._left = None if self._left and self._left.done() else self._left
             self._in_thread.interrupt()
-            if self._on_loop and not self._on_loop.cancelling():
+            if self._on_loop and self._on_loop is not self._cancelled:
                 self._on_loop.cancel()
             self.cut_short = task, asyncio.create_task(self._outwait_threads())
         elif task is None and self._has_keys:  # Its thread may be about to begin one.
@@ -139,7 +142,7 @@ class Batch:
         try:
             await asyncio.shield(work)
         except asyncio.CancelledError:
-            self.stopped = True
+            self.stopped, self._cancelled = True, work
             work.cancel()
             await asyncio.wait([work], timeout=CLEANUP_SECONDS)
 
@@ -207,6 +210,8 @@ class Batch:
 
     async def _wait_for_left_work(self, task: ClaimedTask) -> None:
         """The task's next attempt, and so its key's next task, must not run beside its threads and asyncio tasks."""
+        if work := self._captured.work:  # A client's own tasks run until the cache is closed.
+            work.difference_update(tasks_of_clients(list(self._cache.values())))
         if task.key is None or not (left := left_running(self._captured, cancelled=self.stopped)):
             return
 
@@ -286,9 +291,15 @@ class Batch:
         except ValueError as error:
             raise PermanentError(f"invalid params: {format_validation_error(error)}") from None
         given = StepInput(params)
-        if step.arguments == [0, 1, 2] and not step.keywords:
-            return given, step.handler(params, self._cache, is_last)
-        return given, step.call(step.handler, params, self._cache, is_last, Task(task.id, task.key, task.errors + 1))
+        try:
+            if step.arguments == [0, 1, 2] and not step.keywords:
+                return given, step.handler(params, self._cache, is_last)
+            about = Task(task.id, task.key, task.errors + 1)
+            return given, step.call(step.handler, params, self._cache, is_last, about)
+        except Exception as error:
+            if not given.has_work:
+                raise
+            return given, error  # `finish_step` raises it, and sees to that work.
 
     def _end(self, task: ClaimedTask, result: Any, error: BaseException | None) -> None:
         self._captured.close()

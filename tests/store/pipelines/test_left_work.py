@@ -3,15 +3,18 @@
 import asyncio
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.step_publisher import Publisher
 from support.system import until
 
 from anabranch.schemas.access import PLATFORM
-from anabranch.sdk import App, PermanentError
+from anabranch.sdk import App, PermanentError, Skip
 from anabranch.sdk.background import watch_tasks
+from anabranch.sdk.handlers import unfinished
 from anabranch.services.worker.execution import log_capture
+from anabranch.services.worker.pipelines.batch import Batch
 from anabranch.services.worker.pipelines.runner import PipelineRunner
 from anabranch.store.pipelines import pipelines, task_registration
 from anabranch.streams.background.supervisor import background
@@ -97,3 +100,111 @@ async def test_a_failed_plain_steps_thread_holds_its_key(database):
         writes.append(params["n"])
 
     assert (await run(database, step), writes) == (["error", "done"], [1, 2])
+
+
+async def test_a_plain_step_is_not_skipped_if_its_thread_fails(database):
+    def write(params):
+        time.sleep(0.05)
+        raise PermanentError("no")
+
+    def step(params):
+        pool.submit(write, params)
+        raise Skip
+
+    with ThreadPoolExecutor() as pool:
+        assert await run(database, step) == ["error", "error"]
+
+
+async def test_a_cached_clients_task_is_not_waited_for(database, monkeypatch):
+    monkeypatch.setattr(unfinished, "GRACE_SECONDS", 600)
+
+    class Client:
+        def __init__(self):
+            self.keep_alive = asyncio.create_task(asyncio.Event().wait())
+
+        def close(self):
+            self.keep_alive.cancel()
+
+    async def step(params, cache):
+        if not cache:
+            cache["client"] = Client()
+        await asyncio.sleep(0)
+        assert not cache["client"].keep_alive.done()
+        if params["n"] == 1:
+            raise Skip
+
+    assert await run(database, step) == ["skipped", "done"]
+
+
+@pytest.mark.parametrize("in_a_thread", [False, True])
+async def test_work_that_a_left_task_starts_and_gives_up_holds_the_key(database, in_a_thread):
+    writes = []
+
+    def write():
+        time.sleep(0.3)
+        writes.append(1)
+
+    async def write_async():
+        await asyncio.sleep(0.3)
+        writes.append(1)
+
+    async def save():
+        await asyncio.sleep(0.05)
+        await asyncio.wait_for(asyncio.to_thread(write) if in_a_thread else asyncio.shield(write_async()), 0.1)
+
+    async def fail():
+        raise PermanentError("no")
+
+    async def step(params):
+        await asyncio.gather(save(), fail()) if params["n"] == 1 else writes.append(2)
+
+    await run(database, step)
+    assert writes == [1, 2]
+
+
+async def catch_a_task_groups_failure():
+    """Python 3.11 leaves the caller's `cancelling()` set."""
+
+    async def fail():
+        raise ValueError
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(fail())
+    except* ValueError:
+        pass
+
+
+@pytest.mark.parametrize("raises", [False, True])
+async def test_a_left_task_that_only_seems_cancelled_is_waited_for_or_cancelled(database, raises):
+    tasks, caught = [], asyncio.Event()
+
+    async def save(params):
+        await catch_a_task_groups_failure()
+        caught.set()
+        await asyncio.sleep(600 if raises else 0.05)
+        raise PermanentError("no")
+
+    async def step(params):
+        if params["n"] == 1:
+            tasks.append(asyncio.create_task(save(params)))
+            await caught.wait()
+            if raises:
+                raise PermanentError("no")
+
+    assert (await run(database, step), tasks[0].cancelled()) == (["error", "done"], raises)
+
+
+async def test_a_step_that_only_seems_cancelled_is_cancelled_when_its_lease_ends(database, monkeypatch):
+    batches, endings, run_batch = [], [], Batch.run
+    monkeypatch.setattr(Batch, "run", lambda batch: batches.append(batch) or run_batch(batch))
+
+    async def step(params):
+        if len(batches) == 1:
+            await catch_a_task_groups_failure()
+            asyncio.get_running_loop().call_soon(batches[0].let_go)
+            await asyncio.sleep(0.1)
+        endings.append(len(batches))
+
+    await run(database, step)
+    assert 1 not in endings

@@ -158,3 +158,26 @@ async def test_the_thread_of_a_gathers_cancelled_task_holds_its_key(monkeypatch)
     await until(lambda: 1 in rig.ended)
     await rig.executor.stop(0)
     assert writes == [0, 1]
+
+
+@pytest.mark.parametrize("batch_size", [None, 1])
+async def test_a_task_that_the_worker_starts_to_report_a_failure_holds_no_key(monkeypatch, batch_size):
+    monkeypatch.setattr(unfinished, "GRACE_SECONDS", 600)
+    watch_tasks(log_capture.work_of_call)
+    tasks = []
+
+    async def handler(_):
+        tasks.append(asyncio.create_task(asyncio.sleep(0)))
+        if batch_size:
+            return [Skip()]
+        raise Skip
+
+    class Reporting(Rig):
+        def failed(self, *arguments):
+            tasks.append(asyncio.create_task(asyncio.Event().wait()))
+            super().failed(*arguments)
+
+    (rig := Reporting(handler)).executor._batch_size = batch_size
+    assert [status for status, *_ in (await rig.run(b"a", b"a")).values()] == ["skipped"] * 2
+    for task in tasks:
+        task.cancel()
