@@ -32,7 +32,7 @@ class ThreadWork:
     def __init__(self, name: str) -> None:
         self.name, self.running = name, Interruptible()
         self._is_owned, self.started_by = False, threading.get_ident()
-        self._of_call = _work_of_call()
+        self._of_call = _work_here()
         """It is among these from `belong_to` until its end. A callback would keep its result alive in a cycle."""
         self.ended = Future[None]()
         self.unseen: BaseException | None = None
@@ -55,6 +55,15 @@ class ThreadWork:
             self._is_owned = True
             tasks.add(self)
             self.ended.add_done_callback(lambda _, tasks=tasks: self.unseen is None and tasks.discard(self))
+
+    def run(self, held: Any, call: Callable[[], Any]) -> Any:
+        """What it starts with `held` is the same handler's work, though a thread inherits no context variables."""
+        tokens = in_hand.set(held), _inherited.set(self._of_call)
+        try:
+            return self.running.run(call)
+        finally:
+            in_hand.reset(tokens[0])
+            _inherited.reset(tokens[1])
 
     def end(self) -> None:
         self.ended.set_result(None)
@@ -80,6 +89,12 @@ in_hand: ContextVar[Any] = ContextVar("in_hand", default=())
 
 
 _work_of_call: Callable[[], Tasks | None] = lambda: None  # noqa: E731
+_inherited: ContextVar[Tasks | None] = ContextVar("inherited", default=None)
+"""In a thread that holds a handle, the work of the call that started it."""
+
+
+def _work_here() -> Tasks | None:
+    return _inherited.get() if (work := _work_of_call()) is None else work
 
 
 def watch_tasks(work_of_call: Callable[[], Tasks | None] | None = None) -> None:
@@ -153,27 +168,28 @@ def _watch_threads() -> None:
         parts = [part for each in arguments for part in _items(each)]
         if thread.ident is not None or not (owners := _owners([*given.values(), *parts])):
             return start(thread)
-        thread.run = partial(_run_thread, thread.run, work := ThreadWork(thread.name))
+        thread.run = partial(_run_thread, thread.run, in_hand.get(), work := ThreadWork(thread.name))
         start(thread)
         return work.belong_to(owners)
 
     @wraps(submit)
     def submit_watched(pool: ThreadPoolExecutor, call: Any, /, *arguments: Any, **options: Any) -> Future[Any]:
         owners = _owners([call, *arguments, *options.values()])
-        if not owners and _work_of_call() is None:
+        if not owners and _work_here() is None:
             return submit(pool, call, *arguments, **options)
         work, bound = ThreadWork(getattr(call, "__qualname__", "a pool's call")), partial(call, *arguments, **options)
+        run = partial(work.run, in_hand.get()) if owners else work.running.run
         # A subclass may run its calls in another interpreter.
-        future = submit(pool, partial(work.running.run, bound) if type(pool) is ThreadPoolExecutor else bound)
+        future = submit(pool, partial(run, bound) if type(pool) is ThreadPoolExecutor else bound)
         _follow(future, work).belong_to(owners)
         return future
 
     threading.Thread.start, ThreadPoolExecutor.submit = start_watched, submit_watched  # pyright: ignore[reportAttributeAccessIssue]
 
 
-def _run_thread(run: Callable[[], None], work: ThreadWork) -> None:
+def _run_thread(run: Callable[[], None], held: Any, work: ThreadWork) -> None:
     try:
-        work.running.run(run)
+        work.run(held, run)
     except asyncio.CancelledError as error:
         work.unseen = error
     except Exception as error:

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from types import AsyncGeneratorType, FrameType, GeneratorType
 from typing import Any, cast
+from weakref import WeakSet
 
 from ...schemas.errors import PermanentError, Skip
 from ..background import SCALARS, Tasks, ThreadWork, Work, unseen_error
@@ -16,11 +17,12 @@ from ..background import SCALARS, Tasks, ThreadWork, Work, unseen_error
 GRACE_SECONDS = 5.0
 """How long the tasks and threads that a handler left running get to end."""
 
-_AGAIN_SECONDS = 0.25
 _CONTAINERS = frozenset({dict, list, tuple, set})
 _FINISHED = SCALARS | _CONTAINERS
 _LAZY = GeneratorType, AsyncGeneratorType, map, filter
 _NEVER_AWAITED = "coroutine '.*' was never awaited"
+
+_unwanted = WeakSet[asyncio.Task[Any]]()
 
 
 async def finish_tasks(tasks: Tasks) -> None:
@@ -38,6 +40,8 @@ async def finish_tasks(tasks: Tasks) -> None:
             await asyncio.wait(endings, timeout=left)
         except BaseException:
             cancel_tasks(running)
+            if loop.time() >= deadline:
+                cancel_again(running)
             raise
     for error in [unseen_error(work) for work in list(tasks)]:
         if error is not None and not isinstance(error, Skip):
@@ -48,8 +52,19 @@ def cancel_tasks(tasks: Iterable[Work]) -> None:
     """Threads are left to the worker, which holds their key until they end."""
     for work in list(tasks):
         if not isinstance(work, ThreadWork) and _is_running(work):
-            # It may be cleaning up, or only seem cancelled, as on Python 3.11 after a TaskGroup of its own has failed.
-            work.get_loop().call_later(_AGAIN_SECONDS, work.cancel) if work.cancelling() else work.cancel()
+            _unwanted.add(work)
+            if not work.cancelling():
+                work.cancel()
+
+
+def cancel_again(tasks: Iterable[Work]) -> None:
+    """The time for their cleanup is over.
+
+    One may have swallowed its cancellation, or only seemed cancelled, as on Python 3.11 after its TaskGroup has failed.
+    """
+    for work in tasks:
+        if not isinstance(work, ThreadWork) and work in _unwanted:
+            work.cancel()
 
 
 def _is_running(work: Work) -> bool:

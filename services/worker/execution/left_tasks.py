@@ -58,8 +58,11 @@ class LeftTasks:
 
     def _end(self) -> None:
         self._timer.cancel()
+        unfinished.cancel_again(self._find())
         self._on_cancelled()
         self.ended.set_result(None)
         for task in self._find():
             task.remove_done_callback(self._forget)
-            log.warning("a failed handler's task `%s` runs on, and no longer holds its key", unfinished.name_of(task))
+            log.warning(
+                "a failed handler's task `%s` has not ended, and no longer holds its key", unfinished.name_of(task)
+            )

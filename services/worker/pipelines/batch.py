@@ -198,12 +198,12 @@ class Batch:
                     result = await isolated(self._call_async, task)
                     if self.stopped:  # It has swallowed its cancellation.
                         await self._wait_for_left_work(task)
-                    self._end(task, result, None)
+                    self._end(task, self._saveable(result))
                 except BaseException as error:
                     if is_teardown(error, runner):
                         raise
                     await self._wait_for_left_work(task)
-                    self._end(task, None, error)
+                    self._end(task, error)
         finally:
             for closing in self._close_cache():
                 await _logging_failure(closing)
@@ -251,12 +251,12 @@ class Batch:
                         # An async function behind a plain decorator has done nothing yet.
                         if given.has_work or is_unfinished(result):
                             result = context.run(wait, finish_here(given, result))
-                        self._end(task, result, None)
+                        self._end(task, self._saveable(result))
                     except BaseException as error:
                         if self._captured.work:
                             # In no call's context, or it would wait for itself.
                             contextvars.Context().run(wait, self._wait_for_left_work(task))
-                        self._end(task, None, error)
+                        self._end(task, error)
                 for closing in self._close_cache():
                     wait(_logging_failure(closing))
             finally:
@@ -301,23 +301,25 @@ class Batch:
                 raise
             return given, error  # `finish_step` raises it, and sees to that work.
 
-    def _end(self, task: ClaimedTask, result: Any, error: BaseException | None) -> None:
+    def _saveable(self, result: Any) -> bytes:
+        """Raises PermanentError if the attempt has not succeeded, though its handler returned."""
+        if self._captured.mistake:
+            raise PermanentError(self._captured.mistake)
+        try:
+            return check_params_size("its result", encode_exactly(result))
+        except BaseException as unfit:  # Serialising runs the user's code, which may raise anything.
+            raise PermanentError(f"the result cannot be saved: {text_of(unfit)}") from None
+
+    def _end(self, task: ClaimedTask, ending: bytes | BaseException) -> None:
         self._captured.close()
-        outcome = self._judge(task, result, error)
+        outcome = self._outcome(task, "done", ending, {}) if isinstance(ending, bytes) else self._judge(task, ending)
         with self._deciding:
             self._current = None
             if not self.stopped:
                 self.ended.append(outcome)
                 self._first = None
 
-    def _judge(self, task: ClaimedTask, result: Any, error: BaseException | None) -> TaskOutcome:
-        if error is None and self._captured.mistake:
-            error = PermanentError(self._captured.mistake)
-        if error is None:
-            try:
-                return self._outcome(task, "done", check_params_size("its result", encode_exactly(result)), {})
-            except BaseException as unfit:  # Serialising runs the user's code, which may raise anything.
-                error = PermanentError(f"the result cannot be saved: {text_of(unfit)}")
+    def _judge(self, task: ClaimedTask, error: BaseException) -> TaskOutcome:
         error = ungroup(error)
         status, failure = classify(error), describe_failure(error)
         detail = {

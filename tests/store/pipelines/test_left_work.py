@@ -176,7 +176,8 @@ async def catch_a_task_groups_failure():
 
 
 @pytest.mark.parametrize("raises", [False, True])
-async def test_a_left_task_that_only_seems_cancelled_is_waited_for_or_cancelled(database, raises):
+async def test_a_left_task_that_only_seems_cancelled_is_waited_for_or_cancelled(database, monkeypatch, raises):
+    monkeypatch.setattr(unfinished, "GRACE_SECONDS", 0.01 if raises else 600)
     tasks, caught = [], asyncio.Event()
 
     async def save(params):
@@ -208,3 +209,58 @@ async def test_a_step_that_only_seems_cancelled_is_cancelled_when_its_lease_ends
 
     await run(database, step)
     assert 1 not in endings
+
+
+async def test_a_step_that_fails_by_returning_its_tasks_holds_its_key_for_them(database):
+    writes = []
+
+    async def save(number):
+        await asyncio.sleep(0.3)
+        writes.append(number)
+
+    async def step(params):
+        return [asyncio.create_task(save(1))] if params["n"] == 1 else writes.append(2)
+
+    assert (await run(database, step), writes) == (["error", "done"], [1, 2])
+
+
+@pytest.mark.parametrize("raises", [False, True])
+async def test_work_that_a_steps_thread_hands_on_is_the_steps_too(database, raises):
+    writes = []
+
+    def write(params):
+        time.sleep(0.3)
+        writes.append(params["n"])
+        raise PermanentError("no")
+
+    async def step(params):
+        if params["n"] == 2:
+            return writes.append(2)
+        await asyncio.get_running_loop().run_in_executor(None, lambda: pool.submit(write, params) and None)
+        return PermanentError("no") if raises else None
+
+    with ThreadPoolExecutor() as pool:
+        assert (await run(database, step), writes) == (["error", "done"], [1, 2])
+
+
+async def test_the_cleanup_of_a_task_that_its_step_has_cancelled_is_not_cut_short(database):
+    steps = []
+
+    async def save(params):
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await asyncio.sleep(0.6)
+            steps.append("cleaned up")
+
+    async def step(params):
+        steps.append(params["n"])
+        if params["n"] == 1:
+            task = asyncio.create_task(save(params))
+            await asyncio.sleep(0)
+            task.cancel()
+            await asyncio.sleep(0)
+            raise PermanentError("no")
+
+    await run(database, step)
+    assert steps == [1, "cleaned up", 2]

@@ -14,6 +14,7 @@ from anabranch.sdk.background import watch_tasks
 from anabranch.sdk.handlers import unfinished
 from anabranch.sdk.handlers.calling import call_batch_receiver, call_receiver
 from anabranch.services.worker.execution import log_capture
+from anabranch.streams.background.batcher import Batcher
 
 calls = pytest.mark.parametrize(
     "call",
@@ -134,7 +135,7 @@ async def test_when_the_wait_ends_a_gathers_task_is_cancelled_and_a_pools_runs_o
     await rig.executor.stop(0)
     await until(lambda: not rig.freed.latest)
     assert (steps, pools[0].done()) == ([0, "cancelled", 1] if ends_by == "time" else [0, "cancelled"], False)
-    assert "keep_alive` runs on" in caplog.text
+    assert "keep_alive` has not ended" in caplog.text
     pools[0].cancel()
 
 
@@ -181,3 +182,22 @@ async def test_a_task_that_the_worker_starts_to_report_a_failure_holds_no_key(mo
     assert [status for status, *_ in (await rig.run(b"a", b"a")).values()] == ["skipped"] * 2
     for task in tasks:
         task.cancel()
+
+
+async def test_a_batcher_that_a_failed_handler_happened_to_start_holds_no_key(monkeypatch):
+    monkeypatch.setattr(unfinished, "GRACE_SECONDS", 600)
+    watch_tasks(log_capture.work_of_call)
+    sent, batches = asyncio.Event(), []
+
+    async def send(items):
+        await sent.wait()
+        return items
+
+    async def handler(number):
+        batches.append(batcher(number))
+        raise Skip
+
+    batcher = Batcher(send)
+    assert len(await Rig(handler).run(b"a", b"a")) == 2
+    sent.set()
+    assert await asyncio.gather(*batches) == [0, 1]
