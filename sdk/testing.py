@@ -135,9 +135,8 @@ def run_task(app: App, name: str, params: Any, *, key: str | None = None) -> dic
         for step_name, step in steps.items():
             given = StepInput(step.parse(value))
             call = step.call(partial(_call, step.handler), given.data, {}, True, Task("test", key, 1))
-            value = encode_exactly(
-                await asyncio.Task(finish_step(given, call))
-            )  # A task has its own context variables.
+            # A task has its own context variables.
+            value = encode_exactly(await asyncio.Task(finish_step(given, call)))
             results[step_name] = from_json(value)
         return results
 
