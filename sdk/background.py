@@ -192,6 +192,9 @@ def _run_thread(run: Callable[[], None], held: Any, work: ThreadWork) -> None:
         work.run(held, run)
     except asyncio.CancelledError as error:
         work.unseen = error
+    except SystemExit as error:  # A thread ends silently with it. Raised in a task, it would stop the loop.
+        if error.code not in (None, 0):
+            work.unseen = RuntimeError(f"the thread `{work.name}` exited with {error.code!r}")
     except Exception as error:
         work.unseen = error
         raise

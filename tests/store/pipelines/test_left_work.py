@@ -1,6 +1,7 @@
 """A step that leaves a task or a thread running, with a worker's own cycles and no broker."""
 
 import asyncio
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -264,3 +265,11 @@ async def test_the_cleanup_of_a_task_that_its_step_has_cancelled_is_not_cut_shor
 
     await run(database, step)
     assert steps == [1, "cleaned up", 2]
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+async def test_a_thread_that_exits_with_a_failure_fails_its_step(database):
+    def step(params):
+        threading.Thread(target=lambda given: sys.exit(2 - given["n"]), args=[params]).start()
+
+    assert await run(database, step) == ["error", "done"]
